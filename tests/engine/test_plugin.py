@@ -43,8 +43,8 @@ def is_release_10(folder):
 
 
 @pytest.fixture
-def headers(simulated_gpu, monkeypatch):
-    """The simulation, with the headers of the release that its TensorRT stands for."""
+def headers(gpu, monkeypatch):
+    """A GPU, with the headers of the release that the double stands for."""
     tens = list(filter(is_release_10, HEADERS))
     if not tens:
         pytest.skip(NO_HEADERS)
@@ -132,9 +132,7 @@ def test_tensors_too_small_for_the_head_are_not_read(device):
         backend.detect([picture()], Settings())
 
 
-def test_a_built_engine_finds_its_library_on_a_machine_with_no_compiler(
-    headers, simulated_gpu, tmp_path, caplog
-):
+def test_a_built_engine_finds_its_library_on_a_machine_with_no_compiler(headers, gpu, tmp_path, caplog):
     built = tmp_path / "built" / "x.engine"
     edge_yolo.build(small_model_path(), built, precision="fp32", post="plugin", fit="1920x1080", conf=0.4)
     (library,) = built.parent.glob("libedge_yolo_plugin-*.so")
@@ -149,7 +147,7 @@ with edge_yolo.Detector({f"{moved}/x.engine"!r}) as detector:
     assert detector.settings.conf == 0.4
     assert_same(detector(picture(90, 160)), Reference(small_model())(picture(90, 160), detector.settings))
 """
-    done = simulated_gpu.run("-c", script, cwd=ROOT)
+    done = gpu.run("-c", script, cwd=ROOT)
     assert done.returncode == 0, done.stderr
 
 

@@ -1,15 +1,14 @@
-"""The contract on the CPU and the simulated GPU. tests/gpu runs it on a real one."""
+"""The contract on the CPU, and on a GPU with the double of TensorRT. tests/gpu runs it with the real one."""
 
-from contextlib import closing
 from functools import partial
 
 import pytest
 
-from edge_yolo.cuda.device import Device
 from edge_yolo.graph.cpu_rewrites import plan_for_cpu
 from edge_yolo.runtime.cpu import CpuBackend
 from tests.runtime.backends import gpu_backend
 from tests.runtime.contract import BackendContract
+from tests.simgpu.simulation import Simulation
 
 
 class TestCpu(BackendContract):
@@ -18,9 +17,10 @@ class TestCpu(BackendContract):
         return lambda model, fit, batch: CpuBackend(plan_for_cpu(model), model.spec, fit)
 
 
-class TestSimulatedGpu(BackendContract):
+class TestGpu(BackendContract):
     @pytest.fixture(params=["desktop", "jetson"])
-    def open_backend(self, request, simulated_gpu):
-        simulated_gpu.controls.integrated = simulated_gpu.controls.reverse_threads = request.param == "jetson"
-        with closing(Device()) as device:
-            yield partial(gpu_backend, device)
+    def open_backend(self, request, gpu, device):
+        device.integrated = request.param == "jetson"
+        if isinstance(gpu, Simulation):
+            gpu.controls.reverse_threads = device.integrated
+        return partial(gpu_backend, device)

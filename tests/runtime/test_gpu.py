@@ -61,18 +61,26 @@ def test_steady_state_is_one_graph_no_allocation_and_only_the_rows_needed(simula
     assert (after(5) - warm).tolist() == [0, 0, 5, 0 if integrated else 5 * 90 * 480 * 3]
 
 
-def test_tensorrt_rtx_is_captured_with_its_fast_kernels(simulated_gpu, simulated_device, monkeypatch):
+def test_a_graph_is_captured_and_replays_host_and_device_frames_alike(device):
+    backend = gpu_backend(device, small_model())
+    for seed in range(3 * backend.depth):
+        frame = picture(seed=seed)
+        assert_same(*backend.detect([frame, Frame.from_array(DeviceArray(device, frame.planes[0]))], DEFAULT))
+    assert backend.uses_graphs
+
+
+def test_tensorrt_rtx_is_captured_with_its_fast_kernels(simulated_gpu, device, monkeypatch):
     become_rtx(simulated_gpu.tensorrt, monkeypatch)
-    backend, launches = gpu_backend(simulated_device, small_model()), simulated_gpu.controls.graph_launches
+    backend, launches = gpu_backend(device, small_model()), simulated_gpu.controls.graph_launches
     for seed in range(3):
         check(backend, [picture(seed=seed)])
     assert "TensorRT-RTX" in backend.description
     assert simulated_gpu.controls.graph_launches == launches + 2
 
 
-def test_a_failed_capture_falls_back_and_says_so_once(simulated_gpu, simulated_device, monkeypatch, caplog):
-    monkeypatch.setattr(simulated_gpu.tensorrt.ICudaEngine, "_capturable", False)
-    backend = gpu_backend(simulated_device, small_model())
+def test_a_failed_capture_falls_back_and_says_so_once(gpu, device, monkeypatch, caplog):
+    monkeypatch.setattr(gpu.tensorrt.ICudaEngine, "_capturable", False)
+    backend = gpu_backend(device, small_model())
     for seed in range(5):
         check(backend, [picture(seed=seed)])
     assert caplog.text.count("cannot be captured as a CUDA graph") == 1
@@ -80,26 +88,26 @@ def test_a_failed_capture_falls_back_and_says_so_once(simulated_gpu, simulated_d
     assert gc.isenabled()
 
 
-def test_graphs_and_contexts_are_bounded_over_many_shapes(simulated_gpu, simulated_device, monkeypatch):
+def test_graphs_and_contexts_are_bounded_over_many_shapes(simulated_gpu, device, monkeypatch):
     monkeypatch.setattr(gpu_launcher, "MAX_SHAPES", 2)
     made, new_context = [], Engine.new_context
     monkeypatch.setattr(Engine, "new_context", lambda engine: made.append(1) or new_context(engine))
-    backend = gpu_backend(simulated_device, small_model())
+    backend = gpu_backend(device, small_model())
     before = simulated_gpu.controls.live_handles
     check(backend, [picture(160, width, seed) for width in (30, 60, 90, 120, 30, 160) for seed in range(4)])
     assert simulated_gpu.controls.live_handles - before == 2 * backend.depth
     assert len(made) == 2
 
 
-def test_a_static_batch_serves_fewer_frames(simulated_device):
-    engine = engine_of(fixed(small_model(), 4, (160, 160)), simulated_device)
+def test_a_static_batch_serves_fewer_frames(device):
+    engine = engine_of(fixed(small_model(), 4, (160, 160)), device)
     backend = GpuBackend(engine, small_model().spec, True)
     assert backend.batch == 4
     for count in (1, 4, 3, 9, 1):
         check(backend, [picture(seed=seed + count) for seed in range(count)], (160, 160))
 
 
-def test_a_fitted_builds_own_check_does_not_warn_of_lost_resolution(simulated_gpu, caplog):
+def test_a_fitted_builds_own_check_does_not_warn_of_lost_resolution(gpu, caplog):
     with Detector(small_model_path("yolov8"), fit="160x60", precision="fp32") as detector:
         assert "passes its check" in caplog.text
         assert "is seen at" not in caplog.text
@@ -107,8 +115,8 @@ def test_a_fitted_builds_own_check_does_not_warn_of_lost_resolution(simulated_gp
     assert "is seen at" in caplog.text
 
 
-def test_a_fitted_engine_says_once_when_a_frame_loses_resolution(simulated_device, caplog):
-    backend = gpu_backend(simulated_device, small_model(), fit=(1080, 1920))
+def test_a_fitted_engine_says_once_when_a_frame_loses_resolution(device, caplog):
+    backend = gpu_backend(device, small_model(), fit=(1080, 1920))
     check(backend, [picture(90, 160), picture(30, 160)], (96, 160))
     assert "small objects" not in caplog.text
     check(backend, [picture(320, 180), picture(200, 200)], (96, 160))
@@ -116,7 +124,7 @@ def test_a_fitted_engine_says_once_when_a_frame_loses_resolution(simulated_devic
     assert "seen at 54x96, not 90x160" in caplog.text
 
 
-def test_a_foreign_engine_with_a_half_input_and_outputs_that_are_not_read(simulated_device):
+def test_a_foreign_engine_with_a_half_input_and_outputs_that_are_not_read(device):
     proto = fixed(small_model(), 1, (160, 160))
     graph = proto.graph
     graph.input[0].name, graph.input[0].type.tensor_type.elem_type = "input.1", TensorProto.FLOAT16
@@ -125,13 +133,13 @@ def test_a_foreign_engine_with_a_half_input_and_outputs_that_are_not_read(simula
     graph.node.append(helper.make_node("IsNaN", ["images"], ["flags"]))
     graph.output.insert(0, helper.make_tensor_value_info("flags", TensorProto.BOOL, None))
     graph.output.append(helper.make_tensor_value_info("varying", TensorProto.INT64, None))
-    backend = GpuBackend(engine_of(proto, simulated_device), small_model().spec, True)
+    backend = GpuBackend(engine_of(proto, device), small_model().spec, True)
     check(backend, [picture(160, 160)], box_px=0.5, score=0.005, borderline=0.05)
 
 
-def test_run_network_gives_the_raw_heads(simulated_device):
+def test_run_network_gives_the_raw_heads(device):
     model = small_model()
-    backend = gpu_backend(simulated_device, model, batch=3)
+    backend = gpu_backend(device, model, batch=3)
     tensor = np.random.default_rng(0).random((2, 3, 64, 160), np.float32)
     expected = open_session(model.to_bytes()).run(model.spec.head.tensors, {"images": tensor})
     outputs = backend.run_network(tensor)
@@ -142,25 +150,24 @@ def test_run_network_gives_the_raw_heads(simulated_device):
     check(backend, [picture()])
 
 
-def test_device_frames_are_read_in_place_once_they_are_written(simulated_gpu, simulated_device):
-    backend, reference = gpu_backend(simulated_device, small_model()), Reference(small_model())
+def test_device_frames_are_read_in_place_once_they_are_written(device):
+    backend, reference = gpu_backend(device, small_model()), Reference(small_model())
     frames = [picture(seed=seed) for seed in range(8)]
     # Each array's only reference is the submitted frame's.
     pending = [
-        backend.submit([Frame.from_array(DeviceArray(simulated_device, frame.planes[0]))], DEFAULT)
-        for frame in frames
+        backend.submit([Frame.from_array(DeviceArray(device, frame.planes[0]))], DEFAULT) for frame in frames
     ]
     for work, frame in zip(pending, frames, strict=True):
         assert_same(work.collect()[0], reference(frame, DEFAULT))
 
 
-def test_an_interface_that_names_no_stream_waits_for_the_default_one(simulated_device):
+def test_an_interface_that_names_no_stream_waits_for_the_default_one(device):
     import pycuda.driver as cuda
 
-    backend, frame = gpu_backend(simulated_device, small_model()), picture()
-    array = DeviceArray(simulated_device, np.zeros_like(frame.planes[0]))
+    backend, frame = gpu_backend(device, small_model()), picture()
+    array = DeviceArray(device, np.zeros_like(frame.planes[0]))
     interface = array.__cuda_array_interface__
-    with simulated_device.current():
+    with device.current():
         array.stream.wait()
         cuda.memcpy_htod_async(interface["data"][0], frame.planes[0])
     del interface["stream"]
@@ -176,38 +183,36 @@ def test_an_interface_that_names_no_stream_waits_for_the_default_one(simulated_d
         (lambda head: replace(head, class_channels=4), "which has only"),
     ],
 )
-def test_a_spec_of_another_model_is_refused_and_nothing_leaks(
-    simulated_gpu, simulated_device, change, message
-):
+def test_a_spec_of_another_model_is_refused_and_nothing_leaks(simulated_gpu, device, change, message):
     before, spec = live(simulated_gpu), small_model().spec
-    engine = engine_of(fixed(small_model(), 1, (160, 160)), simulated_device)
+    engine = engine_of(fixed(small_model(), 1, (160, 160)), device)
     with pytest.raises(ModelError, match=message):
         GpuBackend(engine, replace(spec, head=change(spec.head)), True)
     assert live(simulated_gpu) == before
 
 
-def test_engines_that_cannot_run_are_refused(simulated_gpu, simulated_device, monkeypatch):
+def test_engines_that_cannot_run_are_refused(simulated_gpu, device, monkeypatch):
     with pytest.raises(ModelError, match=r"TensorRT refused the engine.*Magic tag"):
-        Engine(b"not a plan", simulated_device)
+        Engine(b"not a plan", device)
     proto = fixed(small_model(), 1, (160, 160))
     with monkeypatch.context() as patch:
         packed = simulated_gpu.tensorrt.TensorFormat.CHW4
         patch.setattr(simulated_gpu.tensorrt.ICudaEngine, "get_tensor_format", lambda *_: packed)
         with pytest.raises(ModelError, match="packed format"):
-            engine_of(proto, simulated_device)
+            engine_of(proto, device)
     proto.graph.input.append(helper.make_tensor_value_info("scale", TensorProto.FLOAT, [1, 2]))
     with pytest.raises(ModelError, match=r"scale float32 \(1, 2\); a detector takes one"):
-        engine_of(proto, simulated_device)
+        engine_of(proto, device)
 
 
-def test_running_out_of_memory_is_explained_and_survived(simulated_gpu, simulated_device):
+def test_running_out_of_memory_is_explained_and_survived(simulated_gpu, device):
     counters, before = simulated_gpu.controls, live(simulated_gpu)
     counters.memory_limit_mb = counters.live_bytes // 2**20 + 2
     with pytest.raises(SetupError, match="out of memory"):
-        gpu_backend(simulated_device, small_model(), batch=4)
+        gpu_backend(device, small_model(), batch=4)
     assert live(simulated_gpu) == before
     counters.memory_limit_mb = 0
-    backend = gpu_backend(simulated_device, small_model())
+    backend = gpu_backend(device, small_model())
     counters.memory_limit_mb = counters.live_bytes // 2**20 + 1
     with pytest.raises(SetupError, match="out of memory"):
         backend.detect([picture(4000, 6000)], DEFAULT)
@@ -215,8 +220,8 @@ def test_running_out_of_memory_is_explained_and_survived(simulated_gpu, simulate
     check(backend, [picture(seed=seed) for seed in range(4)])
 
 
-def test_an_interrupted_submission_leaves_the_backend_usable(simulated_device, monkeypatch):
-    backend = gpu_backend(simulated_device, small_model())
+def test_an_interrupted_submission_leaves_the_backend_usable(device, monkeypatch):
+    backend = gpu_backend(device, small_model())
 
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -230,7 +235,7 @@ def test_an_interrupted_submission_leaves_the_backend_usable(simulated_device, m
         # Larger frames replace the buffers that the interrupted work was to read.
         height = 300 if step == "enqueue" else 1000
         check(backend, [picture(height, height, seed) for seed in range(4)])
-        backend = gpu_backend(simulated_device, small_model())
+        backend = gpu_backend(device, small_model())
 
 
 @pytest.mark.parametrize("ending", ["close", "device", "garbage"])
@@ -247,14 +252,14 @@ def test_everything_is_released(simulated_gpu, ending):
     assert live(simulated_gpu) == before
 
 
-def test_an_engine_closed_at_once_leaves_no_work_behind(simulated_gpu, simulated_device):
-    engine_of(fixed(small_model(), 1, (160, 160)), simulated_device).close()
+def test_an_engine_closed_at_once_leaves_no_work_behind(simulated_gpu, device):
+    engine_of(fixed(small_model(), 1, (160, 160)), device).close()
     assert not simulated_gpu.take_violations()
 
 
-def test_eight_threads_on_one_detector_while_it_is_closed(simulated_gpu):
+def test_eight_threads_on_one_detector_while_it_is_closed(device):
     detector = Detector(small_model_path(), precision="fp32")
-    assert "Simulated GPU" in detector.backend
+    assert device.name in detector.backend
     frames = [picture(100 + 20 * number, 160, number) for number in range(8)]
     expected = [Reference(small_model())(frame, detector.settings) for frame in frames]
     warmed = threading.Barrier(9, timeout=120)

@@ -70,9 +70,9 @@ assert os.wait()[1] == 0 and len(pending.collect()) == 5
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
-def test_clean_exit(simulated_gpu, ending):
+def test_clean_exit(gpu, ending):
     code, status, last_words = ENDINGS[ending]
-    done = simulated_gpu.run("-c", OPENING + code, cwd=Path(__file__).parents[2])
+    done = gpu.run("-c", OPENING + code, cwd=Path(__file__).parents[2])
     assert done.returncode == status, done.stderr
     assert done.stderr.strip().endswith(last_words), done.stderr
     assert "pycuda" not in done.stderr.lower().replace("pycuda()", "")

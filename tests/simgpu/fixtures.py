@@ -8,7 +8,7 @@ import pytest
 from edge_yolo.cuda.device import Device
 from edge_yolo.engine.machine import gpu_present
 from tests.simgpu.building import missing_parts
-from tests.simgpu.simulation import Simulation, real_driver_present
+from tests.simgpu.simulation import DoubledGpu, Simulation, real_driver_present
 
 pytest.register_assert_rewrite("tests.cuda.kernel_bench", "tests.runtime.backends", "tests.runtime.contract")
 
@@ -30,11 +30,18 @@ def simulated_gpu():
 
 
 @pytest.fixture
-def device(request):
-    """The machine's GPU if it has one, and otherwise the simulated one."""
+def gpu(request):
+    """The machine's GPU if it has one, and otherwise the simulated one. On both, TensorRT is the double."""
     if not real_driver_present():
-        request.getfixturevalue("simulated_gpu")
-    elif not gpu_present():
+        yield request.getfixturevalue("simulated_gpu")
+        return
+    if not gpu_present():
         pytest.skip("the CUDA driver finds no GPU")
+    with DoubledGpu().switched_on() as doubled:
+        yield doubled
+
+
+@pytest.fixture
+def device(gpu):
     with closing(Device()) as opened:
         yield opened

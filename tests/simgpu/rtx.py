@@ -36,7 +36,7 @@ def become_rtx(trt, patch):
         return context
 
     def execute_async_v3(context, stream_handle):
-        if context._on_fallbacks and trt._driver.library.simgpu_is_capturing():
+        if context._on_fallbacks and trt._driver.is_capturing(stream_handle):
             return trt._driver.violation(
                 "a graph holds fallback kernels, which specialised ones never replace"
             )

@@ -43,32 +43,22 @@ def real_driver_present():
         return False
 
 
-def environment():
-    """What a new process needs, on top of ours, to see the simulated GPU and the TensorRT double."""
-
-    def before(name, path):
-        return os.pathsep.join(filter(None, [str(path), os.environ.get(name)]))
-
-    return {
-        **_toolkit(),
-        "SIMGPU_ENABLED": "1",
-        "LD_LIBRARY_PATH": before("LD_LIBRARY_PATH", _folder()),
-        "PYTHONPATH": before("PYTHONPATH", HERE / "site"),
-    }
-
-
-class Simulation:
-    """`controls` holds the driver's switches and counters; `tensorrt` is the double."""
+class DoubledGpu:
+    """The machine's own GPU, with the double as `tensorrt`, so that results can be held to ONNX Runtime's."""
 
     def __init__(self):
-        self._driver = ctypes.CDLL(str(_folder() / "libcuda.so.1"))
-        self._driver.simgpu_take_violations.restype = ctypes.c_char_p
-        self.controls = Controls.in_dll(self._driver, "simgpu_controls")
         self.tensorrt = _double()
 
     @property
     def env(self):
-        return {**os.environ, **environment()}
+        """What a new process needs to see the same."""
+        return {**os.environ, **_put_first("PYTHONPATH", HERE / "site")}
+
+    @contextmanager
+    def switched_on(self):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setitem(sys.modules, "tensorrt", self.tensorrt)
+            yield self
 
     def run(self, *arguments, **options):
         """Run Python with these arguments in a process of its own, with a simulated GPU."""
@@ -76,6 +66,25 @@ class Simulation:
         done = subprocess.run(command, env=self.env, capture_output=True, text=True, timeout=300, **options)
         assert "simulated GPU violation" not in done.stderr, done.stderr
         return done
+
+
+class Simulation(DoubledGpu):
+    """`controls` holds the simulated driver's switches and counters."""
+
+    def __init__(self):
+        self._driver = ctypes.CDLL(str(_folder() / "libcuda.so.1"))
+        self._driver.simgpu_take_violations.restype = ctypes.c_char_p
+        self.controls = Controls.in_dll(self._driver, "simgpu_controls")
+        super().__init__()
+
+    @property
+    def env(self):
+        return {
+            **super().env,
+            **_toolkit(),
+            **_put_first("LD_LIBRARY_PATH", _folder()),
+            "SIMGPU_ENABLED": "1",
+        }
 
     def take_violations(self):
         """The rules broken since the last call, counting work that nobody waited for."""
@@ -87,8 +96,7 @@ class Simulation:
         was_enabled, live = self.controls.enabled, self.controls.live_allocations
         self.controls.enabled = True
         try:
-            with pytest.MonkeyPatch.context() as patch:
-                patch.setitem(sys.modules, "tensorrt", self.tensorrt)
+            with super().switched_on(), pytest.MonkeyPatch.context() as patch:
                 for name, value in _toolkit().items():
                     patch.setenv(name, value)
                 yield self
@@ -100,6 +108,10 @@ class Simulation:
             for name in SWITCHES:
                 setattr(self.controls, name, 0)
         assert not violations, violations
+
+
+def _put_first(variable, path):
+    return {variable: os.pathsep.join(filter(None, [str(path), os.environ.get(variable)]))}
 
 
 @functools.cache
@@ -124,4 +136,4 @@ def _double():
 if __name__ == "__main__":
     if missing := missing_parts():
         sys.exit(f"The simulated GPU needs {' and '.join(missing)}.")
-    os.execvpe(sys.argv[1], sys.argv[1:], {**os.environ, **environment()})
+    os.execvpe(sys.argv[1], sys.argv[1:], Simulation().env)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from edge_yolo.core.errors import SetupError
+from edge_yolo.core.settings import Settings
 from edge_yolo.core.spec import InputSpec
 from edge_yolo.cuda import streams
 from edge_yolo.cuda.device import Device
@@ -23,7 +24,7 @@ from edge_yolo.engine.machine import gpu_present
 from edge_yolo.engine.profile import Profile
 from edge_yolo.graph.shapes import fixed
 from tests.engine.test_api_surface import api_of
-from tests.runtime.backends import picture, small_model
+from tests.runtime.backends import Reference, assert_same, gpu_backend, picture, small_model
 
 
 @pytest.fixture
@@ -104,6 +105,15 @@ def test_tensorrts_rules_for_contexts(simulated_gpu, own):
     context.set_shape((1, 3, 32, 32))
     graph.launch()
     assert "reshaped" in simulated_gpu.take_violations()
+
+
+def test_the_relay_that_serves_a_real_gpu_is_replayed_by_graphs(simulated_gpu, device, monkeypatch):
+    monkeypatch.setattr(simulated_gpu.tensorrt.IExecutionContext, "_relayed", True)
+    monkeypatch.setenv("LD_LIBRARY_PATH", simulated_gpu.env["LD_LIBRARY_PATH"])  # for its worker
+    backend, frames = gpu_backend(device, small_model()), [picture(seed=seed) for seed in range(8)]
+    for found, frame in zip(backend.detect(frames, Settings()), frames, strict=True):
+        assert_same(found, Reference(small_model())(frame, Settings()))
+    assert backend.uses_graphs
 
 
 def test_switched_off_it_is_a_machine_with_no_gpu(simulated_gpu):

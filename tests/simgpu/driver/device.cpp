@@ -32,7 +32,6 @@ CUresult violation(const std::string& what, CUresult code) {
 }
 
 extern "C" void simgpu_violation(const char* what) { violation(what); }
-extern "C" int simgpu_has_context() { return has_context(); }
 
 extern "C" const char* simgpu_take_violations() {
     static std::string taken;
@@ -89,6 +88,7 @@ API cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
 API cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) { return *context = PRIMARY, CUDA_SUCCESS; }
 API cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }
 API cuCtxDetach(CUcontext) { return CUDA_SUCCESS; }  // pycuda's name for that release, at exit
+API cuCtxGetCurrent(CUcontext* context) { return *context = has_context() ? PRIMARY : nullptr, CUDA_SUCCESS; }
 API cuCtxPushCurrent(CUcontext) { return ++context_depth, CUDA_SUCCESS; }
 
 API cuCtxPopCurrent(CUcontext* context) {

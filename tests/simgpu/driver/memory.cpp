@@ -84,6 +84,17 @@ API cuMemHostGetDevicePointer(CUdeviceptr* address, void* host, unsigned) {
     return *address = CUdeviceptr(host), CUDA_SUCCESS;
 }
 
+API cuMemHostRegister(void* address, size_t size, unsigned) {
+    NEED_CONTEXT;
+    Locked locked(state_lock);
+    return allocations[static_cast<char*>(address)] = {nullptr, 0, size, true}, CUDA_SUCCESS;
+}
+
+API cuMemHostUnregister(void* address) {
+    Locked locked(state_lock);
+    return allocations.erase(static_cast<char*>(address)) ? CUDA_SUCCESS : CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
+}
+
 API cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdeviceptr address) {
     if (attribute != CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL || !holding(bytes_at(address), 1))
         return CUDA_ERROR_INVALID_VALUE;

@@ -111,7 +111,10 @@ extern "C" int simgpu_enqueue(CUstream stream, int (*callback)(long), long argum
     return enqueue(stream, [=] { return CUresult(callback(argument)); });
 }
 
-extern "C" int simgpu_is_capturing() { return capturing != nullptr; }
+API cuLaunchHostFunc(CUstream stream, CUhostFn function, void* argument) {
+    return enqueue(stream, [=] { return function(argument), CUDA_SUCCESS; });
+}
+
 extern "C" void simgpu_spoil_capture() { capturing->capture->spoiled = true; }
 
 // Work that nobody waited for would still have run on a real GPU.

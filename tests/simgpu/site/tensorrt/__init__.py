@@ -1,4 +1,4 @@
-"""A double of TensorRT 10.3 for the simulated GPU. A plan wraps the ONNX file, and ONNX Runtime executes it.
+"""A double of TensorRT 10.3 for any GPU, simulated or real. A plan wraps the ONNX file for ONNX Runtime.
 
 Every public name and keyword here is the real API's; test_simulation.py holds them to the bindings.
 """

@@ -1,7 +1,8 @@
-"""The simulated driver's own entry points, through which the double joins its streams and memory."""
+"""How the double joins the driver's streams and memory. What follows `allocate` is for the simulated one."""
 
 import ctypes
 import itertools
+import sys
 import traceback
 
 import numpy as np
@@ -12,17 +13,36 @@ _INSUFFICIENT_DRIVER = 35
 _LAUNCH_FAILED = 719
 
 library = ctypes.CDLL("libcuda.so.1")
+is_simulated = hasattr(library, "simgpu_controls")
 _work = {}
 _numbers = itertools.count()
 
 
 def violation(message):
-    library.simgpu_violation(message.encode())
+    if is_simulated:
+        library.simgpu_violation(message.encode())
+    else:
+        print(f"simulated GPU violation: {message}", file=sys.stderr)
     return False
 
 
 def needs_context(what):
-    return library.simgpu_has_context() or violation(f"{what} with no current context")
+    context = ctypes.c_void_p()
+    library.cuCtxGetCurrent(ctypes.byref(context))
+    return bool(context) or violation(f"{what} with no current context")
+
+
+def is_capturing(stream):
+    status = ctypes.c_int()
+    library.cuStreamIsCapturing(ctypes.c_void_p(stream), ctypes.byref(status))
+    return bool(status)
+
+
+def spoil_capture(stream):
+    if is_simulated:
+        library.simgpu_spoil_capture()
+    else:
+        library.cuStreamSynchronize(ctypes.c_void_p(stream))
 
 
 def start(logger):
@@ -68,5 +88,5 @@ def _run(number):
 def enqueue(stream, work):
     """Call `work` when the stream gets there, or at each replay if the stream is being captured."""
     number = next(_numbers)
-    _work[number] = work, library.simgpu_is_capturing()
+    _work[number] = work, is_capturing(stream)
     return library.simgpu_enqueue(ctypes.c_void_p(stream), _run, ctypes.c_long(number)) == 0

@@ -32,7 +32,7 @@ def _described(values):
 
 class Network:
     def __init__(self, onnx):
-        self._session = _session(onnx)
+        self.onnx, self._session = onnx, _session(onnx)
         self.inputs = _described(self._session.get_inputs())
         self.outputs = _described(self._session.get_outputs())
         self._shapes = {}

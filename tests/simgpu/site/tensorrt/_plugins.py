@@ -10,6 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+from edge_yolo.cuda.compiler import find_nvcc
+
 from . import _driver
 
 _SIMGPU = Path(__file__).parents[2]
@@ -33,8 +35,16 @@ class _Fields(ctypes.Structure):
 @functools.cache
 def _host():
     with tempfile.TemporaryDirectory() as folder:
-        options = ["-I", os.environ["TENSORRT_INCLUDE_DIR"], "-o", f"{folder}/host.so"]
-        subprocess.run([_SIMGPU / "toolkit/bin/nvcc", *options, _SIMGPU / "plugin_host.cu"], check=True)
+        options = [
+            "-shared",
+            "-Xcompiler",
+            "-fPIC",
+            "-I",
+            os.environ["TENSORRT_INCLUDE_DIR"],
+            "-o",
+            f"{folder}/host.so",
+        ]
+        subprocess.run([find_nvcc(), *options, _SIMGPU / "plugin_host.cu"], check=True)
         host = ctypes.CDLL(f"{folder}/host.so")
     for name, result, *arguments in (
         ("host_creator", c_void_p, c_char_p),

@@ -1,4 +1,4 @@
-"""The runtime. Contexts use the simulated GPU's memory, in stream order, and enforce TensorRT's rules."""
+"""The runtime. Contexts use the GPU's memory, in stream order, and enforce TensorRT's rules."""
 
 import gc
 import weakref
@@ -6,6 +6,7 @@ import weakref
 from . import _driver, _plan
 from ._network import Network
 from ._plugins import PluginLayer, PluginRun
+from ._relay import Relay
 from ._types import DataType, ExecutionContextAllocationStrategy, TensorFormat, TensorIOMode, refuse
 
 _ACTIVATION_BYTES = 4096
@@ -80,12 +81,14 @@ class ICudaEngine:
 
 class IExecutionContext:
     profiler = None
+    _relayed = not _driver.is_simulated
 
     def __init__(self, engine, needs_memory):
         self._engine, self._needs_memory = engine, needs_memory
         self._shapes = {name: shape for name, (shape, _) in engine._network.inputs.items()}
         self._addresses, self._activations, self._stream = {}, None, None
         self._reshapes, self._has_run, self._in_flight, self._plugin_run = 0, False, 0, None
+        self._relay = None
 
     def __del__(self):
         _driver.needs_context("destroying an execution context")
@@ -119,23 +122,32 @@ class IExecutionContext:
             return refuse(self._engine._logger, "A tensor or the device memory has no address.", False)
         if self._in_flight and stream_handle != self._stream:
             return _driver.violation("an execution context is used by two streams at once")
-        capturing = _driver.library.simgpu_is_capturing()
+        capturing = _driver.is_capturing(stream_handle)
         if capturing and not self._has_run:
             return _driver.violation("an engine is captured before it has run once at this shape")
         if capturing and gc.isenabled():
             return _driver.violation("the garbage collector could free GPU memory during this capture")
         if capturing and (self.profiler or not self._engine._capturable):
-            _driver.library.simgpu_spoil_capture()
+            _driver.spoil_capture(stream_handle)
             return refuse(self._engine._logger, "operation not permitted when stream is capturing", False)
         if self._engine._plugin and not self._has_run:
             self._plugin_run = self._new_plugin_run()
+        if self._relayed and not self._has_run:
+            self._relay = Relay(self._engine._network, self._shapes)
         self._stream, self._has_run = stream_handle, True
-        self._in_flight += not capturing
+        # The double has no layers of its own, so each output stands for one, and the nth takes n ms.
+        for number, name in enumerate(self._engine._network.outputs if self.profiler else (), 1):
+            self.profiler.report_layer_time(f"layer of {name}", float(number))
         run = self._plugin_run
-        addresses = {**self._addresses, **(run.addresses if run else {})}
-        frozen = weakref.ref(self), self._reshapes, addresses, not capturing
-        queued = _driver.enqueue(stream_handle, lambda: _execute(*frozen))
+        queued = self._enqueue_network({**self._addresses, **(run.addresses if run else {})}, capturing)
         return queued and (not run or run.enqueue(self._addresses, stream_handle))
+
+    def _enqueue_network(self, addresses, capturing):
+        if self._relay:
+            return self._relay.enqueue(addresses, self._stream)
+        self._in_flight += not capturing
+        frozen = weakref.ref(self), self._reshapes, addresses, not capturing
+        return _driver.enqueue(self._stream, lambda: _execute(*frozen))
 
     def _new_plugin_run(self):
         network = self._engine._network
@@ -158,6 +170,3 @@ def _execute(context_ref, reshapes, addresses, counted):
     }
     for name, values in network.run(inputs).items():
         _driver.device_array(addresses[name], values.shape, values.dtype)[...] = values
-    # The double has no layers of its own, so each output stands for one, and the nth takes n ms.
-    for number, name in enumerate(network.outputs if context.profiler else (), 1):
-        context.profiler.report_layer_time(f"layer of {name}", float(number))
