@@ -15,12 +15,15 @@ def colourful(height=48, width=64):
 
 def save_clip(
     path, rgb, times_ms=range(0, 1000, 100), codec="libx264", pixels="yuv420p", *,
-    matrix=Colorspace.ITU601, full_range=False, rotation=0, sound_s=0, **muxer_options,
+    matrix=Colorspace.ITU601, full_range=False, rotation=0, mirrored=False, pixel_aspect=1, sound_s=0,
+    **muxer_options,
 ):  # fmt: skip
-    """Key frames only, so that each packet is one frame."""
+    """Key frames only, so that each packet is one frame. A player shows `rgb`, however it is stored."""
     levels = ColorRange.JPEG if full_range else ColorRange.MPEG
-    stored = av.VideoFrame.from_ndarray(np.ascontiguousarray(np.rot90(rgb, -rotation // 90)), "rgb24")
-    frame = stored.reformat(format=pixels, dst_colorspace=matrix, dst_color_range=levels)
+    turned_back = np.rot90(rgb[:, ::-1] if mirrored else rgb, -rotation // 90)
+    stored = av.VideoFrame.from_ndarray(np.ascontiguousarray(turned_back), "rgb24")
+    width = round(stored.width / pixel_aspect)
+    frame = stored.reformat(width, format=pixels, dst_colorspace=matrix, dst_color_range=levels)
     with av.open(f"file:{path}", "w", container_options=muxer_options) as clip:
         quality = {"libx264": {"crf": "8", "preset": "ultrafast"}, "mjpeg": {"qmin": "1", "qmax": "1"}}
         stream = clip.add_stream(codec, rate=10, options=quality.get(codec, {}))
@@ -28,8 +31,10 @@ def save_clip(
         context.width, context.height, context.pix_fmt = frame.width, frame.height, pixels
         context.color_range, context.colorspace, context.gop_size = levels, int(matrix), 1
         context.time_base = Fraction(1, 10 if path.suffix in (".avi", ".h264") else 1000)
-        if rotation:
-            stream.set_display_rotation(rotation)
+        if pixel_aspect != 1:
+            context.sample_aspect_ratio = Fraction(pixel_aspect)
+        if rotation or mirrored:
+            stream.set_display_rotation(rotation, hflip=mirrored)
         sound = clip.add_stream("pcm_s16le", rate=8000, layout="mono") if sound_s else None
         for time_ms in times_ms:
             frame.pts, frame.time_base = time_ms, Fraction(1, 1000)

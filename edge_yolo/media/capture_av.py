@@ -83,7 +83,7 @@ class AvCapture:
                     raise
                 pictures = []  # one damaged packet is no reason to reconnect
             for picture in pictures:
-                frame = as_frame(picture, "", 0, picture.time or 0.0)
+                frame = as_frame(picture, stream, self._camera.name, 0, picture.time or 0.0)
                 yield replace(frame, decode_s=time.monotonic() - received_s)
                 pictured_s = received_s = time.monotonic()
             if time.monotonic() - pictured_s > FIRST_PICTURE_S + self._camera.timeout_s:

@@ -1,16 +1,20 @@
 """A picture from FFmpeg's decoder as a Frame, upright, with as little copying as its format allows."""
 
 import re
+import struct
+from dataclasses import replace
 from typing import Any
 
 import av
 import cv2
 import numpy as np
 from av import VideoFrame
+from av.sidedata.sidedata import SideDataContainer
 from av.video.plane import VideoPlane
 from numpy.typing import NDArray
 
 from edge_yolo.core.frame import ColourMatrix, Frame, PixelFormat
+from edge_yolo.media.aspect import with_square_pixels
 
 # FFmpeg's AVColorSpace. Like FFmpeg and OpenCV, we take an untagged stream for BT.601.
 _MATRICES: dict[int, ColourMatrix] = {1: "bt709", 7: "bt709", 9: "bt2020", 10: "bt2020"}
@@ -23,14 +27,34 @@ _PYAV_RELEASE = int(av.__version__.partition(".")[0])
 ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if _PYAV_RELEASE < 19 else {}
 
 
-def as_frame(picture: VideoFrame, source: str, index: int, time_s: float) -> Frame:
-    """8-bit 4:2:0 is not copied at all: the planes are read-only views of the decoder's buffers."""
+def as_frame(picture: VideoFrame, stream: av.VideoStream, source: str, index: int, time_s: float) -> Frame:
+    """As a player shows it. Plain 8-bit 4:2:0 is not copied: its planes are views of the decoder's."""
     planes, pixel_format = _planes(picture)
-    if quarter_turns := round(picture.rotation / 90) % 4:
-        planes = [cv2.rotate(plane, _ROTATIONS[quarter_turns]) for plane in planes]
     matrix = _MATRICES.get(picture.colorspace, "bt601")
     full_range = picture.color_range == _FULL_RANGE or picture.format.name.startswith("yuvj")
-    return Frame(tuple(planes), pixel_format, matrix, full_range, source, index, time_s)
+    frame = Frame(tuple(planes), pixel_format, matrix, full_range, source, index, time_s)
+    # The container's word comes first. A camera's may be known only to the decoder.
+    pixel_aspect = stream.sample_aspect_ratio or stream.codec_context.sample_aspect_ratio or 0
+    return _upright(with_square_pixels(frame, float(pixel_aspect)), picture)
+
+
+def _upright(frame: Frame, picture: VideoFrame) -> Frame:
+    planes = frame.planes
+    if _is_mirrored(picture):  # FFmpeg's angle is then what remains after turning the rows upside down
+        planes = tuple(cv2.flip(plane, 0) for plane in planes)
+    if quarter_turns := round(picture.rotation / 90) % 4:
+        planes = tuple(cv2.rotate(plane, _ROTATIONS[quarter_turns]) for plane in planes)
+    return frame if planes is frame.planes else replace(frame, planes=planes)
+
+
+def _is_mirrored(picture: VideoFrame) -> bool:
+    try:
+        # PyAV 17's `picture.side_data` makes a cycle, which keeps the pixels until the collector runs.
+        matrix = SideDataContainer(picture)["DISPLAYMATRIX"]  # type: ignore[call-arg]
+    except (KeyError, ValueError):  # ValueError: PyAV 17 met a kind of side data that it does not know
+        return False
+    a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))
+    return bool(a * d < b * c)
 
 
 def _planes(picture: VideoFrame) -> tuple[list[Any], PixelFormat]:

@@ -18,6 +18,7 @@ from edge_yolo.media.images import check_pixel_count
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")
 _USUAL_RATE = 25
 _UNCOUNTED = 2**30  # the frame count in an AVI that was written to a pipe
+_TS_SYNC, _TS_PACKET_BYTES = 0x47, (188, 204)  # M2TS's extra bytes come before the sync byte
 
 
 class VideoReader:
@@ -66,7 +67,7 @@ class VideoReader:
             stamp_s = None if picture.time is None or start_s is None else picture.time - start_s
             # Raw streams have no timestamps, and joined recordings have ones that run backwards.
             time_s = stamp_s if stamp_s is not None and stamp_s > time_s else time_s + self._interval_s
-            yield as_frame(picture, str(self._path), count, time_s)
+            yield as_frame(picture, self._stream, str(self._path), count, time_s)
             count += 1
         if not count:
             raise InputError(f"{self._path}: no frame of it can be decoded: it is cut short or damaged.")
@@ -122,12 +123,21 @@ class VideoReader:
 
     def _is_cut_short(self) -> bool:
         """FFmpeg takes a file that stops between two packets for a whole one, so ask the header."""
+        if self._kind == "mpegts":  # it has no header to ask
+            return not _ends_with_a_whole_ts_packet(self._path)
         if self._kind not in ("mov", "matroska", "avi") or self._packets == self._declared_frames:
             return False
         # An AVI's duration is estimated from its size, while its frame count is the recorder's own.
         counted_s = float(self._declared_frames * (self._stream.time_base or 0))
         declared_s = counted_s if self._kind == "avi" else (self._container.duration or 0) / av.time_base
         return self._reached_s < declared_s - 2 * self._interval_s - 0.1
+
+
+def _ends_with_a_whole_ts_packet(path: Path) -> bool:
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - max(_TS_PACKET_BYTES), 0))
+        tail = file.read()
+    return any(len(tail) >= size and tail[-size] == _TS_SYNC for size in _TS_PACKET_BYTES)
 
 
 def _why_unopened(path: Path) -> str:

@@ -1,7 +1,12 @@
+import gc
+import io
+from fractions import Fraction
+
 import av
 import numpy as np
 import pytest
 from av.video.reformatter import Colorspace
+from PIL import ExifTags, Image
 
 from edge_yolo.core.errors import InputError
 from edge_yolo.media.sources import expand, frames, outline
@@ -22,10 +27,15 @@ UNEVEN_MS = (0, 40, 80, 400, 440, 1200, 1240)
         ("a.mkv", {"pixels": "yuv422p"}, "i420"),
         ("a.mkv", {"sound_s": 3}, "i420"),
         *[("a.mp4", {"rotation": degrees}, "i420") for degrees in (90, 180, -90)],
+        *[("a.mp4", {"rotation": degrees, "mirrored": True}, "i420") for degrees in (0, 90, 180, -90)],
+        *[(name, {"pixel_aspect": 2}, "i420") for name in ("a.mp4", "a.mkv", "a.ts")],
+        ("a.mp4", {"pixel_aspect": Fraction(8, 9)}, "i420"),
+        ("a.mp4", {"pixel_aspect": Fraction(4, 3), "rotation": 90}, "i420"),
         ("a.avi", {"codec": "mjpeg", "pixels": "yuvj420p", "full_range": True}, "i420"),
         ("a.nut", {"codec": "rawvideo", "pixels": "nv12"}, "nv12"),
         ("a.mov", {"codec": "png", "pixels": "rgb24", "full_range": True, "rotation": 90}, "bgr"),
         ("a.ts", {}, "i420"),
+        ("a.m2ts", {}, "i420"),
         ("a.h264", {}, "i420"),
     ],
 )
@@ -41,6 +51,31 @@ def test_each_kind_of_video_gives_the_upright_picture(tmp_path, monkeypatch, nam
     assert [frame.time_s for frame in read] == pytest.approx(np.arange(10) / 10)
     assert np.abs(to_bgr(read[-1])[..., ::-1] - colourful().astype(int)).mean() < 2.5
     assert outline(expand(name)[0]).size == (48, 64)
+
+
+@pytest.mark.parametrize(("pixel_aspect", "stored_width"), [(Fraction(100, 101), 202), (10, 20)])
+def test_pixels_that_are_nearly_square_or_absurd_are_left_alone(tmp_path, pixel_aspect, stored_width):
+    [frame] = frames(save_clip(tmp_path / "a.mp4", colourful(48, 200), [0], pixel_aspect=pixel_aspect))
+    assert frame.size == (48, stored_width)
+
+
+def test_a_picture_is_freed_with_its_frame(tmp_path):
+    clip = save_clip(tmp_path / "a.mp4", colourful())
+    gc.collect()
+    gc.disable()
+    try:
+        assert sum(1 for _ in frames(clip)) == 10
+        assert not [found for found in gc.get_objects() if type(found) is av.VideoFrame]
+    finally:
+        gc.enable()
+
+
+def test_exif_in_motion_jpeg_is_no_obstacle(tmp_path):
+    exif, jpeg = Image.Exif(), io.BytesIO()
+    exif[ExifTags.Base.Make] = "a camera"
+    Image.fromarray(colourful()).save(jpeg, "JPEG", exif=exif)
+    (tmp_path / "a.mjpeg").write_bytes(jpeg.getvalue() * 3)
+    assert [frame.size for frame in frames(tmp_path / "a.mjpeg")] == [(48, 64)] * 3
 
 
 def test_odd_sides(tmp_path):
@@ -72,6 +107,17 @@ def test_a_video_cut_short_gives_its_frames_and_then_says_so(tmp_path, name, opt
     assert len(list(frames(path, errors.append))) == 4
     assert len(errors) == 1
     assert "cut short or damaged; 4 frames" in str(errors[0])
+
+
+@pytest.mark.parametrize("name", ["a.ts", "a.m2ts"])
+def test_a_transport_stream_that_stops_inside_a_packet_says_so(tmp_path, name):
+    path = save_clip(tmp_path / name, colourful())
+    with av.open(str(path)) as clip:
+        cut = [packet.pos for packet in clip.demux()][8] + 3
+    path.write_bytes(path.read_bytes()[:cut])
+    errors = []
+    assert len(list(frames(path, errors.append))) == 8
+    assert ["cut short or damaged; 8 frames" in str(error) for error in errors] == [True]
 
 
 def test_files_that_hold_no_video(tmp_path):
