@@ -2,12 +2,14 @@
 
 import base64
 import hashlib
+import http.server
 import json
 import os
 import re
 import shutil
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import threading
@@ -16,9 +18,11 @@ import urllib.error
 import urllib.request
 from contextlib import suppress
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 
 import av
+import cv2
 
 ROOT = Path(__file__).parents[1]
 PATIENCE_S = 30  # only a failing test waits this long
@@ -51,6 +55,15 @@ def fetch(url, **headers):
     except urllib.error.HTTPError as error:
         with error:
             return error.code, error.read()
+
+
+def self_signed(path, host="127.0.0.1"):
+    """Writes a certificate to `path`, and its key beside it. Gives both."""
+    key = path.with_suffix(".key")
+    request = f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={path.stem}"
+    names = ["-addext", f"subjectAltName=IP:{host}", "-keyout", key, "-out", path]
+    subprocess.run([*request.split(), *names], check=True, capture_output=True)
+    return path, key
 
 
 class Server:
@@ -87,7 +100,8 @@ class Server:
 class RtspCamera(Server):
     """A mediamtx of its own, fed with H.264 of `picture(number)`. It sends a key frame twice a second."""
 
-    def __init__(self, folder, picture, fps=10, password=None):
+    def __init__(self, folder, picture, fps=10, password=None, tls=None):
+        """With `tls`, a certificate and its key, it is also at `secure_url`."""
         super().__init__()
         self.picture, self.url = picture, f"rtsp://127.0.0.1:{self.port}/cam"
         self.sent_s = {}  # by picture number
@@ -103,6 +117,11 @@ class RtspCamera(Server):
             ],
             "paths": {"cam": {}},
         }
+        if tls:
+            address = f"127.0.0.1:{free_port()}"
+            self.secure_url = f"rtsps://{address}/cam"
+            config |= {"rtspEncryption": "optional", "rtspsAddress": address}
+            config |= {"rtspServerCert": str(tls[0]), "rtspServerKey": str(tls[1])}
         path = Path(folder) / f"mediamtx-{self.port}.yml"
         path.write_text(json.dumps(config))
         self.command = [find_program("mediamtx"), str(path)]
@@ -149,6 +168,45 @@ def _hashed(password):
     return "sha256:" + base64.b64encode(hashlib.sha256(password.encode()).digest()).decode()
 
 
+class WebCamera(http.server.ThreadingHTTPServer):
+    """The files in `folder`, and at /live fifteen frames of MJPEG. `tls` is a certificate and its key."""
+
+    def __init__(self, folder, bgr, tls=None):
+        super().__init__(("127.0.0.1", 0), partial(_WebRequest, directory=folder))
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
+        self.jpeg, self.requests = cv2.imencode(".jpg", bgr)[1].tobytes(), []
+        if tls:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(*tls)
+            self.socket = context.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def handle_error(self, request, client_address):
+        """Clients hang up midway."""
+
+    def close(self):
+        self.shutdown()
+        self.server_close()
+
+
+class _WebRequest(http.server.SimpleHTTPRequestHandler):
+    def do_GET(self):
+        self.server.requests.append(self.path)
+        if self.path != "/live":
+            super().do_GET()
+            return
+        self.send_response(200)
+        self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=next")
+        self.end_headers()
+        header = b"--next\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n" % len(self.server.jpeg)
+        for _ in range(15):
+            self.wfile.write(header + self.server.jpeg + b"\r\n")
+            time.sleep(0.02)
+
+    def log_message(self, *arguments):
+        pass
+
+
 class Mosquitto(Server):
     def __init__(self, folder, password=None, tls=False):
         super().__init__()
@@ -162,10 +220,7 @@ class Mosquitto(Server):
             subprocess.run([find_program("mosquitto_passwd"), "-U", users], check=True, capture_output=True)
             lines.append(f"password_file {users}")
         if tls:
-            key = Path(folder) / "broker.key"
-            request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-            names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", self.certificate]
-            subprocess.run([*request.split(), *names], check=True, capture_output=True)
+            _, key = self_signed(self.certificate)
             lines += [f"certfile {self.certificate}", f"keyfile {key}"]
         path = Path(folder) / f"mosquitto-{self.port}.conf"
         path.write_text("\n".join([*lines, ""]))

@@ -2,6 +2,7 @@
 
 import os
 import re
+import ssl
 import threading
 from collections.abc import Generator
 from dataclasses import dataclass, field
@@ -16,8 +17,12 @@ from edge_yolo.core.spec import Size
 TIMEOUT_S = 3.0
 # A stream joined between key frames shows nothing until the next, which some cameras send rarely.
 FIRST_PICTURE_S = 20.0
+TLS_ADVICE = (
+    "its certificate must name this host and, if self-signed, be in the file that SSL_CERT_FILE names"
+)
 
 _NETWORK_SCHEMES = ("rtsp", "rtsps", "http", "https")
+_LAST_SENSOR = 255  # given a higher sensor-id, nvarguscamerasrc opens sensor 0
 _LOCAL = re.compile(
     r"(?:csi://(?P<csi>\d+)|(?P<v4l2>\d+|/dev/video\d+|/dev/v4l/[^?]+)|(?P<demo>demo://live))(?:\?(?P<query>.*))?"
 )
@@ -53,6 +58,14 @@ class Camera:
         """Height and width, if they were asked for."""
         return parse_size(self.options["size"])[::-1] if "size" in self.options else None
 
+    @property
+    def over_rtsp(self) -> bool:
+        return self.address is not None and self.address.scheme in ("rtsp", "rtsps")
+
+    @property
+    def over_tls(self) -> bool:
+        return self.address is not None and self.address.scheme in ("rtsps", "https")
+
     def scrubbed(self, message: str) -> str:
         """A library's message, which may repeat any piece of what it was given."""
         public = masked(self.target)
@@ -61,6 +74,12 @@ class Camera:
         if self.address and self.address.password:
             message = message.replace(self.address.password, "***")
         return masked(message)
+
+
+def authorities_file() -> str:
+    """The certificates that vouch for cameras: SSL_CERT_FILE, or the system's."""
+    paths = ssl.get_default_verify_paths()
+    return paths.cafile or f"{paths.openssl_capath}/ca-certificates.crt"  # Ubuntu 22.04 has no cert.pem
 
 
 def is_live(source: object) -> bool:
@@ -91,6 +110,8 @@ def parse_camera(source: object, username: str | None = None, password: str | No
         )
     name, query = text.partition("?")[0], local["query"] or ""
     if local["csi"]:
+        if int(local["csi"]) > _LAST_SENSOR:
+            raise InputError(f"{name}: CSI cameras are numbered from 0 to {_LAST_SENSOR}.")
         return Camera("csi", name, local["csi"], None, {"size": "1920x1080"} | _options(name, "csi", query))
     if local["demo"]:
         return Camera("demo", name, options=_options(name, "demo", query))

@@ -1,5 +1,6 @@
 """RTSP, HTTP and V4L2 cameras through PyAV, decoded on the CPU."""
 
+import errno
 import threading
 import time
 from collections.abc import Generator, Iterator
@@ -10,7 +11,7 @@ import av
 
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.limits import MAX_PIXELS
-from edge_yolo.media.cameras import FIRST_PICTURE_S, Camera, CameraLost
+from edge_yolo.media.cameras import FIRST_PICTURE_S, TLS_ADVICE, Camera, CameraLost, authorities_file
 from edge_yolo.media.decoded import ANY_METADATA, as_frame
 
 # FFmpeg's own defaults study a stream for seconds before the first frame.
@@ -21,37 +22,46 @@ _ENDLESS_FORMATS = ("mpjpeg", "hls", "dash")  # whatever length the server decla
 _CAUGHT_UP_S = 0.01  # a reader that waits this long for a packet has none queued
 
 
+def _options(camera: Camera) -> dict[str, str]:
+    if camera.kind == "v4l2":
+        return {_V4L2_OPTIONS[key]: value.replace("yuyv", "yuyv422") for key, value in camera.options.items()}
+    options = _QUICK_START | (_RTSP if camera.over_rtsp else {})
+    if camera.over_tls:
+        # FFmpeg 8 verifies nothing unless asked, and PyAV's wheels look for authorities only in /etc/pki.
+        options |= {"tls_verify": "1", "ca_file": authorities_file()}
+    return options
+
+
 class AvCapture:
     def __init__(self, camera: Camera) -> None:
         self.path, self.recorded = "PyAV", False
         self._camera = camera
 
     def frames(self, stopping: threading.Event) -> Generator[Frame, None, None]:
-        started_s = time.monotonic()
+        began_s, opened = time.monotonic(), False
         try:
             with self._open() as container:
-                started_s = float("inf")
+                opened = True
                 yield from self._decode(container, stopping)
             return
         except (av.FFmpegError, OSError) as error:
             # PyAV's own text repeats the URL, and it calls a timeout "invalid data" or "exit requested".
-            late = isinstance(error, av.ExitError) or time.monotonic() - started_s >= self._camera.timeout_s
-            reason = f"no answer in {self._camera.timeout_s:g} s" if late else str(error.strerror)
+            slow_to_open = not opened and time.monotonic() - began_s >= self._camera.timeout_s
+            if slow_to_open or isinstance(error, av.ExitError):
+                reason = f"no answer in {self._camera.timeout_s:g} s"
+            elif not opened and self._camera.over_tls and error.errno == errno.EIO:
+                reason = f"TLS failed; {TLS_ADVICE}"
+            else:
+                reason = str(error.strerror)
         raise CameraLost(reason)  # out here, so that it has no context with the password in it
 
     def _open(self) -> av.container.InputContainer:
         camera, address = self._camera, self._camera.address
-        if address:
-            options = _QUICK_START | (_RTSP if address.scheme.startswith("rtsp") else {})
-        else:
-            options = {
-                _V4L2_OPTIONS[key]: value.replace("yuyv", "yuyv422") for key, value in camera.options.items()
-            }
         container: av.container.InputContainer = av.open(
             address.url(credentials=True) if address else camera.target,
             "r",
             format=None if address else "v4l2",
-            container_options=options,
+            container_options=_options(camera),
             timeout=camera.timeout_s,
             **ANY_METADATA,
         )
@@ -65,13 +75,13 @@ class AvCapture:
             raise CameraLost("the stream has no video that FFmpeg can decode")
         stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
         self.path = f"PyAV, {stream.codec_context.name} decoded on the CPU"
-        over_http = self._camera.address is not None and self._camera.address.scheme.startswith("http")
+        over_http = self._camera.kind == "network" and not self._camera.over_rtsp
         self.recorded = (
             over_http and (container.size or 0) > 0 and container.format.name not in _ENDLESS_FORMATS
         )
         packets, pictured_s = container.demux(stream), time.monotonic()
         started = False  # before a key frame, some decoders make up grey pictures
-        for packet in packets if self.recorded else self._timely(packets, container.format.name == "rtsp"):
+        for packet in packets if self.recorded else self._timely(packets):
             if stopping.is_set():
                 return
             received_s = time.monotonic()
@@ -89,7 +99,7 @@ class AvCapture:
             if time.monotonic() - pictured_s > FIRST_PICTURE_S + self._camera.timeout_s:
                 raise CameraLost("data arrives, but no picture can be decoded from it")
 
-    def _timely(self, packets: Iterator[Any], has_clock: bool) -> Iterator[Any]:
+    def _timely(self, packets: Iterator[Any]) -> Iterator[Any]:
         """Fail rather than pass on old data, whether the camera stalled or the decoder cannot keep up."""
         limit_s, least_delay_s = self._camera.timeout_s, float("inf")
         asked_s = time.monotonic()
@@ -97,7 +107,7 @@ class AvCapture:
             now_s = time.monotonic()
             if now_s - asked_s >= limit_s:  # on a timeout FFmpeg first hands over what it had buffered
                 raise CameraLost(f"no frame for {limit_s:g} s")
-            if has_clock and packet.dts is not None:
+            if self._camera.over_rtsp and packet.dts is not None:
                 delay_s = now_s - float(packet.dts * packet.time_base)
                 least_delay_s = delay_s if now_s - asked_s > _CAUGHT_UP_S else min(least_delay_s, delay_s)
                 if delay_s - least_delay_s > limit_s:

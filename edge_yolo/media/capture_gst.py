@@ -1,23 +1,36 @@
 """Cameras through GStreamer, in this process, so that no password is ever on a command line."""
 
+import ctypes
 import re
 import threading
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from edge_yolo.core.credentials import Address
 from edge_yolo.core.errors import InputError, SetupError
 from edge_yolo.core.frame import ColourMatrix, Frame, PixelFormat
-from edge_yolo.media.cameras import FIRST_PICTURE_S, Camera, CameraLost
-from edge_yolo.media.gst_pipelines import SINK, SOURCE, advice_for, autoplugged, launch_line
+from edge_yolo.media.aspect import with_square_pixels
+from edge_yolo.media.cameras import FIRST_PICTURE_S, TLS_ADVICE, Camera, CameraLost, authorities_file
+from edge_yolo.media.gst_pipelines import (
+    CONVERTER,
+    DECODER,
+    SINK,
+    SOURCE,
+    advice_for,
+    autoplugged,
+    launch_line,
+)
 
 _POLL_NS = 50_000_000
 _FORMATS: dict[str, PixelFormat] = {"NV12": "nv12", "I420": "i420", "BGRx": "bgrx"}
 _MATRICES: dict[str, ColourMatrix] = {"bt709": "bt709", "smpte240m": "bt709", "bt2020": "bt2020"}
 _FILE_SOURCES = {"filesrc", "multifilesrc", "videotestsrc"}
+_TRY, _SKIP = 0, 2  # GstAutoplugSelectResult
 
 
 @cache
@@ -33,6 +46,9 @@ def gstreamer() -> tuple[Any, Any, Any]:
             f"GStreamer's Python bindings are missing ({error}). Run: sudo apt install python3-gi "
             "gir1.2-gst-plugins-base-1.0, and use a virtual environment made with --system-site-packages."
         ) from None
+    # NVIDIA's elements chatter on C's stdout, which would spoil JSON lines. Python's stdout is not affected.
+    libc = ctypes.CDLL(None)
+    ctypes.c_void_p.in_dll(libc, "stdout").value = ctypes.c_void_p.in_dll(libc, "stderr").value
     Gst.init([])
     return Gst, GstVideo, GLib
 
@@ -43,6 +59,31 @@ def _roles(element: Any) -> list[str]:
 
 def _is_decoder(element: Any) -> bool:
     return "Decoder" in _roles(element) and "Bin" not in _roles(element)
+
+
+def _is_source(element: Any) -> bool:
+    return bool({"Source", "Capture"} & set(_roles(element)))  # nvarguscamerasrc is a Video/Capture
+
+
+def _names_in(container: Any, wanted: Callable[[Any], bool]) -> list[str]:
+    elements: list[Any] = []
+    container.iterate_recurse().foreach(elements.append)
+    return [element.get_factory().get_name() for element in elements if wanted(element)]
+
+
+def _choose_decoder(decodebin: Any, pad: Any, caps: Any, factory: Any) -> int:
+    """nvv4l2decoder outranks jpegdec, but needs a flag for JPEG on Orin and cannot decode it on Thor."""
+    is_jpeg = caps.get_structure(0).get_name() == "image/jpeg"
+    return _SKIP if is_jpeg and factory.get_name().startswith("nv") else _TRY
+
+
+def _lead_jpeg_past_nvvidconv(decodebin: Any, pad: Any) -> None:
+    """It takes any YUV in system memory for limited range."""
+    if pad.is_linked() and "jpegdec" in _names_in(decodebin, _is_decoder):
+        inlet = decodebin.get_parent().get_by_name(CONVERTER).get_static_pad("sink")
+        pad.unlink(pad.get_peer())
+        inlet.get_peer().unlink(inlet)
+        pad.link(inlet)
 
 
 class GstCapture:
@@ -67,7 +108,7 @@ class GstCapture:
             asked_s = time.monotonic()
             while not stopping.is_set():
                 sample = sink.emit("try-pull-sample", _POLL_NS)
-                self._raise_errors(bus)
+                self._raise_errors(bus, connecting=first)
                 if time.monotonic() - asked_s >= limit_s:
                     raise CameraLost(f"no frame for {limit_s:g} s")
                 if sample:
@@ -77,7 +118,7 @@ class GstCapture:
                     first, asked_s = False, time.monotonic()
                     limit_s = limit_s if self.recorded else self._camera.timeout_s
                 elif sink.get_property("eos"):
-                    self._raise_errors(bus)
+                    self._raise_errors(bus, connecting=first)
                     return
         finally:
             pipeline.set_state(gst.State.NULL)
@@ -94,24 +135,43 @@ class GstCapture:
                 raise self._missing(element[1])
             raise InputError(f"{camera.name}: GStreamer cannot use this pipeline: {message}.")
         if camera.address:
-            source = pipeline.get_by_name(SOURCE)
-            source.set_property("location", camera.address.url(credentials=False))
-            if camera.address.username:
-                source.set_property("user-id", camera.address.username)
-                source.set_property("user-pw", camera.address.password)
-            if camera.address.scheme.startswith("rtsp"):
-                source.set_property("tcp-timeout", round(camera.timeout_s * 1e6))
-            else:
-                source.set_property("timeout", min(max(round(camera.timeout_s), 1), 3600))
+            self._point_at(camera.address, pipeline.get_by_name(SOURCE))
+            decodebin = pipeline.get_by_name(DECODER)
+            decodebin.connect("autoplug-select", _choose_decoder)
+            decodebin.connect("pad-added", _lead_jpeg_past_nvvidconv)
         return pipeline
+
+    def _point_at(self, address: Address, source: Any) -> None:
+        timeout_s = self._camera.timeout_s
+        source.set_property("location", address.url(credentials=False))
+        if address.username:
+            source.set_property("user-id", address.username)
+            source.set_property("user-pw", address.password)
+        if self._camera.over_rtsp:
+            source.set_property("tcp-timeout", round(timeout_s * 1e6))
+        else:
+            source.set_property("timeout", min(max(round(timeout_s), 1), 3600))
+        if self._camera.over_tls:
+            source.set_property("tls-database", self._authorities())
+
+    def _authorities(self) -> Any:
+        from gi.repository import Gio
+
+        path = Path(authorities_file()).absolute()
+        try:
+            return Gio.TlsFileDatabase.new(str(path))
+        except self._glib.Error as error:
+            raise SetupError(f"{path}: GStreamer cannot load these certificates: {error.message}.") from None
 
     def _missing(self, element: str) -> SetupError:
         return SetupError(f"{self._camera.name}: GStreamer has no element {element!r}. {advice_for(element)}")
 
-    def _raise_errors(self, bus: Any) -> None:
+    def _raise_errors(self, bus: Any, connecting: bool) -> None:
         # This also discards every other message, which would pile up for as long as the camera runs.
         if message := bus.pop_filtered(self._gst.MessageType.ERROR):
             text = self._camera.scrubbed(message.parse_error()[0].message).rstrip(".")
+            if connecting and self._camera.over_tls:  # GStreamer's words do not tell that TLS failed
+                text += f"; {TLS_ADVICE}"
             raise CameraLost(f"{message.src.get_name().rstrip('0123456789')}: {text}")
 
     def _start_at_key_frame(self, element: Any) -> None:
@@ -127,10 +187,7 @@ class GstCapture:
 
     def _study(self, pipeline: Any, live: bool) -> None:
         """Only a running pipeline tells which decoder was chosen, and whether it has an end."""
-        elements: list[Any] = []
-        pipeline.iterate_recurse().foreach(elements.append)
-        sources = {element.get_factory().get_name() for element in elements if "Source" in _roles(element)}
-        decoders = [element.get_factory().get_name() for element in elements if _is_decoder(element)]
+        sources, decoders = set(_names_in(pipeline, _is_source)), _names_in(pipeline, _is_decoder)
         self.path = f"GStreamer, {' and '.join(sorted(sources) + decoders)}"
         has_length = pipeline.query_duration(self._gst.Format.TIME)[1] > 0
         self.recorded = not live and (has_length or sources <= _FILE_SOURCES)
@@ -153,6 +210,6 @@ class GstCapture:
         )
         matrix = _MATRICES.get(info.colorimetry.matrix.value_nick, "bt601")
         time_s = 0.0 if buffer.pts == self._gst.CLOCK_TIME_NONE else buffer.pts / 1e9
-        return Frame(
-            planes, pixel_format, matrix, info.colorimetry.range.value_nick == "0-255", time_s=time_s
-        )
+        full_range = info.colorimetry.range.value_nick == "0-255"
+        frame = Frame(planes, pixel_format, matrix, full_range, self._camera.name, time_s=time_s)
+        return with_square_pixels(frame, info.par_n / info.par_d)

@@ -4,16 +4,19 @@ import re
 
 from edge_yolo.media.cameras import Camera
 
-SOURCE, SINK = "camera", "frames"  # element names
+# Element names. The last two must differ from any in a user's own pipeline.
+SOURCE, DECODER, CONVERTER, SINK = "camera", "decoder", "edge-yolo-converter", "edge-yolo-frames"
 
 # NVIDIA's surfaces carry their colour matrix outside the caps, so the hardware applies it for us.
 _FROM_NVMM = "nvvidconv ! video/x-raw,format=BGRx"
+_DECODING = f"decodebin name={DECODER} ! {_FROM_NVMM}"
 # videoconvert passes these three formats through untouched.
 _ENDING = (
-    f"videoconvert ! video/x-raw,format={{NV12,I420,BGRx}} ! appsink name={SINK} sync=false max-buffers=2"
+    f"videoconvert name={CONVERTER} ! video/x-raw,format={{NV12,I420,BGRx}}"
+    f" ! appsink name={SINK} sync=false max-buffers=2"
 )
 _V4L2_FORMATS = {
-    "mjpeg": ("image/jpeg", f" ! jpegparse ! nvv4l2decoder mjpeg=1 ! {_FROM_NVMM}"),
+    "mjpeg": ("image/jpeg", " ! jpegdec"),  # Thor's nvv4l2decoder cannot decode it
     "h264": ("video/x-h264", f" ! h264parse ! nvv4l2decoder ! {_FROM_NVMM}"),
     "yuyv": ("video/x-raw,format=YUY2", ""),
 }
@@ -21,8 +24,8 @@ _V4L2_FORMATS = {
 _PACKAGES = {
     "nvidia-l4t-gstreamer": ("nvarguscamerasrc", "nvv4l2decoder", "nvvidconv"),
     "gstreamer1.0-plugins-base": ("appsink", "decodebin", "videoconvert", "videotestsrc"),
-    "gstreamer1.0-plugins-good": ("rtspsrc", "souphttpsrc", "v4l2src"),
-    "gstreamer1.0-plugins-bad": ("h264parse", "jpegparse"),
+    "gstreamer1.0-plugins-good": ("jpegdec", "rtspsrc", "souphttpsrc", "v4l2src"),
+    "gstreamer1.0-plugins-bad": ("h264parse",),
 }
 
 
@@ -37,11 +40,10 @@ def launch_line(camera: Camera) -> str:
     elif camera.kind == "v4l2":
         media, decoder = _V4L2_FORMATS.get(camera.options.get("format", ""), ("video/x-raw", ""))
         start = f'v4l2src device="{camera.target}" ! {_caps(media, camera)}{decoder}'
-    elif camera.address and camera.address.scheme.startswith("rtsp"):
-        start = f"rtspsrc name={SOURCE} protocols=tcp latency=0 ! application/x-rtp,media=video ! decodebin"
-        start += f" ! {_FROM_NVMM}"
+    elif camera.over_rtsp:
+        start = f"rtspsrc name={SOURCE} protocols=tcp latency=0 ! application/x-rtp,media=video ! {_DECODING}"
     else:
-        start = f"souphttpsrc name={SOURCE} retries=0 ! decodebin ! {_FROM_NVMM}"
+        start = f"souphttpsrc name={SOURCE} retries=0 ! {_DECODING}"
     return f"{start} ! {_ENDING}"
 
 

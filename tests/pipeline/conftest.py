@@ -6,8 +6,10 @@ import pytest
 
 from edge_yolo import Detector, SetupError
 from edge_yolo.media.capture_gst import gstreamer
+from edge_yolo.pipeline import camera_feed
 from tests.pipeline.doubles import bgr
-from tests.servers import PATIENCE_S, Mosquitto, Product, RtspCamera, find_program
+from tests.pipeline.jetson_elements import jetson_elements
+from tests.servers import PATIENCE_S, Mosquitto, Product, RtspCamera, WebCamera, find_program
 from tests.simgpu.fixtures import unavailable
 from tests.squares import save_model
 
@@ -31,6 +33,9 @@ class Rig:
     def camera(self, picture=lambda number: bgr((0, 2, 1)), **options):
         self.needs(programs=["mediamtx"])
         return self.keep(RtspCamera(self.folder, picture, **options))
+
+    def web_camera(self, picture, **options):
+        return self.keep(WebCamera(self.folder, picture, **options))
 
     def broker(self, **options):
         self.needs("paho", programs=["mosquitto", "openssl"])
@@ -60,6 +65,18 @@ def rig(tmp_path, monkeypatch):
         stack.callback(signal.alarm, 0)
         signal.alarm(5 * PATIENCE_S)
         yield Rig(tmp_path, stack)
+
+
+@pytest.fixture
+def gst(rig):
+    return rig.gstreamer()
+
+
+@pytest.fixture
+def jetson(gst, monkeypatch):
+    monkeypatch.setattr(camera_feed, "is_jetson", lambda: True)
+    with jetson_elements(gst):
+        yield
 
 
 @pytest.fixture

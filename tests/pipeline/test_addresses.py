@@ -79,6 +79,11 @@ def test_a_password_from_the_environment_is_taken_as_it_is(monkeypatch):
     assert expanded("a$b$${CAMERA_PASSWORD}") == "a$b${CAMERA_PASSWORD}"
 
 
+def test_a_sensor_that_argus_would_take_for_the_first_is_refused():
+    with pytest.raises(InputError, match="from 0 to 255"):
+        parse_camera("csi://256")
+
+
 def test_a_file_named_like_a_camera_is_a_file(rig):
     (rig.folder / "0").touch()
     assert [is_live(source) for source in ("0", 1, "/dev/video2", "demo://", "a.mp4")] == [
@@ -98,7 +103,8 @@ def test_a_file_named_like_a_camera_is_a_file(rig):
             "nvarguscamerasrc sensor-id=1 ! video/x-raw(memory:NVMM),format=NV12,width=1280,height=720,"
             "framerate=60/1 ! nvvidconv ! video/x-raw,format=BGRx",
         ),
-        ("2?format=mjpeg", 'v4l2src device="/dev/video2" ! image/jpeg ! jpegparse ! nvv4l2decoder mjpeg=1'),
+        ("2?format=mjpeg", 'v4l2src device="/dev/video2" ! image/jpeg ! jpegdec ! videoconvert'),
+        ("2?format=h264", 'v4l2src device="/dev/video2" ! video/x-h264 ! h264parse ! nvv4l2decoder'),
     ],
 )
 def test_options_reach_the_jetson_pipeline(source, start):

@@ -1,6 +1,5 @@
 """Real RTSP and HTTP servers, and the product as a user runs it."""
 
-import http.server
 import itertools
 import json
 import os
@@ -12,9 +11,7 @@ import threading
 import time
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 
-import cv2
 import pytest
 
 from edge_yolo.core.settings import Settings
@@ -190,36 +187,12 @@ def test_a_camera_that_never_answers_is_a_failure(rig, edge_yolo):
     assert {line["source"] for line in outcome.lines} == {"demo://live"}
 
 
-class WebCamera(http.server.SimpleHTTPRequestHandler):
-    def do_GET(self):
-        if self.path != "/live":
-            return super().do_GET()
-        jpeg = cv2.imencode(".jpg", bgr((1, 2, 1)))[1].tobytes()
-        self.send_response(200)
-        self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=next")
-        self.end_headers()
-        for _ in range(15):
-            self.wfile.write(
-                b"--next\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%b\r\n" % (len(jpeg), jpeg)
-            )
-            time.sleep(0.02)
-        return None
-
-    def log_message(self, *arguments):
-        pass
-
-
 def test_http_gives_a_live_stream_without_end_and_a_file_in_full(rig, detector):
     save_clip(rig.folder / "c.mp4", picture((0, 2, 1)), range(0, 4000, 100), movflags="faststart")
-    with http.server.ThreadingHTTPServer(
-        ("127.0.0.1", 0), partial(WebCamera, directory=rig.folder)
-    ) as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        url = f"http://127.0.0.1:{server.server_port}"
-        film = [result.frame for result in detector.stream(f"{url}/c.mp4") if not time.sleep(0.005)]
-        with closing(detector.stream(f"{url}/live")) as results:
-            live = next(result for result in results if result.frame.index > 15)
-        server.shutdown()
+    url = rig.web_camera(bgr((1, 2, 1))).url
+    film = [result.frame for result in detector.stream(f"{url}/c.mp4") if not time.sleep(0.005)]
+    with closing(detector.stream(f"{url}/live")) as results:
+        live = next(result for result in results if result.frame.index > 15)
     assert [frame.time_s for frame in film] == pytest.approx([number / 10 for number in range(40)])
     assert (live.detections.labels, live.frame.full_range) == (["green"], True)
 

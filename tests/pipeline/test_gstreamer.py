@@ -6,27 +6,11 @@ import pytest
 from edge_yolo import InputError, SetupError
 from edge_yolo.ops.colour import to_bgr
 from edge_yolo.pipeline import camera_feed
-from tests.pipeline.doubles import PASSWORD
+from tests.clips import colourful
+from tests.pipeline.doubles import PASSWORD, json_lines
 from tests.servers import until
 
-pytestmark = pytest.mark.servers
-
-
-@pytest.fixture(autouse=True)
-def gst(rig):
-    return rig.gstreamer()
-
-
-@pytest.fixture
-def jetson(gst, monkeypatch):
-    """Software elements answer to the names of NVIDIA's. The pipelines around them are the real ones."""
-    monkeypatch.setattr(camera_feed, "is_jetson", lambda: True)
-    stand_ins = {"nvvidconv": "videoconvert", "nvv4l2decoder": "identity"}
-    for name, real in stand_ins.items():
-        gst.Element.register(None, name, gst.Rank.NONE, gst.ElementFactory.make(real).__gtype__)
-    yield
-    for name in stand_ins:
-        gst.Registry.get().remove_feature(gst.ElementFactory.find(name))
+pytestmark = [pytest.mark.servers, pytest.mark.usefixtures("gst")]
 
 
 @pytest.mark.parametrize(
@@ -49,6 +33,22 @@ def test_odd_widths_keep_their_shape_and_each_format_its_colours(detector, caps,
     assert (frame.format, frame.matrix, frame.full_range)[: len(expected)] == expected
     colours = 191 * np.array([(1, 1, 1), (0, 1, 1), (1, 1, 0), (0, 1, 0), (1, 0, 1), (0, 0, 1), (1, 0, 0)])
     assert np.abs(to_bgr(frame)[:60, 15::30] - colours).max() <= 4
+
+
+def test_pixels_that_are_not_square_are_stretched(detector):
+    caps = "video/x-raw,format=NV12,width=105,height=99,pixel-aspect-ratio=2/1"
+    [result] = detector.stream(f"gst://videotestsrc num-buffers=1 ! {caps}")
+    assert result.frame.size == (99, 210)
+
+
+def test_an_element_that_prints_spoils_no_json(rig):
+    """As nvarguscamerasrc and nvv4l2decoder do."""
+    source = "gst://videotestsrc num-buffers=2 ! video/x-raw,width=4,height=4 ! identity dump=true"
+    with (rig.folder / "out").open("wb") as stdout:
+        product = rig.product("detect", "m.onnx", source, "--backend", "cpu", stdout=stdout)
+    assert product.process.wait() == 0
+    assert [line["frame"] for line in json_lines("out")] == [0, 1]
+    assert "00000000 (0x" in product.log
 
 
 def test_a_live_pipeline_that_ends_is_started_again(detector):
@@ -91,8 +91,22 @@ def test_a_jetson_reads_rtsp_through_gstreamer_and_outlasts_a_freeze(rig, detect
         camera.thaw()
         until(lambda: states[-1] == "up")
         assert next(results).detections.xyxy.tolist() == first.detections.xyxy.tolist() == [[32, 16, 48, 32]]
-    assert "bgrx, by GStreamer, rtspsrc and " in caplog.text
+    assert "bgrx, by GStreamer, rtspsrc and nvv4l2decoder" in caplog.text
     assert "Zq7" not in caplog.text
+
+
+def test_a_csi_camera_is_named_in_its_path(detector, jetson, caplog):
+    with closing(detector.stream("gst://nvarguscamerasrc is-live=true")) as results:
+        next(results)
+    assert "by GStreamer, nvarguscamerasrc" in caplog.text
+
+
+def test_a_jetson_decodes_mjpeg_on_the_cpu_in_its_own_colours(rig, detector, jetson, caplog):
+    with closing(detector.stream(f"{rig.web_camera(colourful()).url}/live")) as results:
+        first = next(results)
+    assert "by GStreamer, souphttpsrc and jpegdec" in caplog.text
+    assert (first.frame.format, first.frame.full_range, first.timestamp is not None) == ("i420", True, True)
+    assert np.abs(to_bgr(first.frame) - colourful().astype(int)).mean() < 2.5
 
 
 def test_a_jetson_without_its_decoder_says_so_and_uses_the_cpu(rig, gst, detector, monkeypatch, caplog):
