@@ -40,8 +40,9 @@ def as_frame(picture: VideoFrame, stream: av.VideoStream, source: str, index: in
 
 def _upright(frame: Frame, picture: VideoFrame) -> Frame:
     planes = frame.planes
-    if _is_mirrored(picture):  # FFmpeg's angle is then what remains after turning the rows upside down
-        planes = tuple(cv2.flip(plane, 0) for plane in planes)
+    # PyAV 17 and 18 crash on side data that has a name, as a PNG's colour profile does. PNG is never YUV.
+    if frame.format != "bgr" and _is_mirrored(picture):
+        planes = tuple(cv2.flip(plane, 0) for plane in planes)  # FFmpeg's angle is what remains after this
     if quarter_turns := round(picture.rotation / 90) % 4:
         planes = tuple(cv2.rotate(plane, _ROTATIONS[quarter_turns]) for plane in planes)
     return frame if planes is frame.planes else replace(frame, planes=planes)

@@ -70,12 +70,13 @@ def test_a_picture_is_freed_with_its_frame(tmp_path):
         gc.enable()
 
 
-def test_exif_in_motion_jpeg_is_no_obstacle(tmp_path):
-    exif, jpeg = Image.Exif(), io.BytesIO()
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+def test_exif_and_a_colour_profile_in_each_frame_are_no_obstacle(tmp_path, kind):
+    exif, still = Image.Exif(), io.BytesIO()
     exif[ExifTags.Base.Make] = "a camera"
-    Image.fromarray(colourful()).save(jpeg, "JPEG", exif=exif)
-    (tmp_path / "a.mjpeg").write_bytes(jpeg.getvalue() * 3)
-    assert [frame.size for frame in frames(tmp_path / "a.mjpeg")] == [(48, 64)] * 3
+    Image.fromarray(colourful()).save(still, kind, exif=exif, icc_profile=bytes(range(256)))
+    (tmp_path / "a.mjpeg").write_bytes(still.getvalue() * 30)
+    assert [frame.size for frame in frames(tmp_path / "a.mjpeg")] == [(48, 64)] * 30
 
 
 def test_odd_sides(tmp_path):
