@@ -79,6 +79,13 @@ def jetson(gst, monkeypatch):
         yield
 
 
+@pytest.fixture(params=["desktop", "jetson"])
+def either_machine(request):
+    """So that a network camera is read through PyAV, and then through GStreamer."""
+    if request.param == "jetson":
+        request.getfixturevalue("jetson")
+
+
 @pytest.fixture
 def detector(rig):
     return rig.keep(Detector("m.onnx", backend="cpu"))

@@ -1,23 +1,26 @@
 """Real RTSP and HTTP servers, and the product as a user runs it."""
 
+import gc
 import itertools
 import json
 import os
 import signal
+import socket
 import statistics
 import subprocess
 import sys
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from edge_yolo.core.settings import Settings
 from edge_yolo.media.cameras import CameraLost, parse_camera
 from edge_yolo.media.capture_av import AvCapture
-from edge_yolo.pipeline.camera_feed import camera_feeds
+from edge_yolo.pipeline.camera_feed import CameraFeed, camera_feeds
 from edge_yolo.pipeline.scheduler import Lane, Scheduler
 from tests.clips import play, save_clip
 from tests.pipeline.doubles import (
@@ -180,7 +183,43 @@ def test_python_hears_of_a_camera_going_and_coming_and_leaves_no_thread(rig, det
     until(lambda: not any(thread.name == "edge-yolo-read" for thread in threading.enumerate()))
 
 
-def test_a_camera_that_never_answers_is_a_failure(rig, edge_yolo):
+def capture_of(url, **changes):
+    return CameraFeed(replace(parse_camera(url), **changes))._capture
+
+
+@pytest.mark.parametrize("scheme", ["rtsp", "rtsps", "http", "https"])
+def test_a_camera_that_accepts_and_never_answers_is_given_up_in_time(rig, either_machine, scheme):
+    silent = rig.keep(socket.create_server(("127.0.0.1", 0)))
+    capture = capture_of(f"{scheme}://127.0.0.1:{silent.getsockname()[1]}/cam", timeout_s=1)
+    began_s = time.monotonic()
+    with pytest.raises(CameraLost):
+        next(capture.frames(threading.Event()))
+    assert 1 <= time.monotonic() - began_s < 5
+
+
+@pytest.mark.parametrize("failure", ["refused", "unauthorized", "ended"])
+def test_failed_connections_leak_no_thread_or_descriptor(rig, either_machine, failure):
+    rig.needs("psutil")
+    import psutil
+
+    if failure == "ended":
+        url = f"{rig.web_camera(bgr()).url}/live"
+    else:
+        camera = rig.camera(password=PASSWORD)
+        url = (camera if failure == "refused" else camera.start()).url
+    capture, process, usages = capture_of(url), psutil.Process(), []
+    gc.disable()  # a service may go long between collections
+    try:
+        for _ in range(15):
+            with suppress(CameraLost):
+                assert list(capture.frames(threading.Event()))
+            usages.append((process.num_threads(), process.num_fds()))
+    finally:
+        gc.enable()
+    assert (np.min(usages[10:], axis=0) - np.max(usages[:5], axis=0)).max() <= 0
+
+
+def test_a_camera_that_is_never_reached_is_a_failure(rig, edge_yolo):
     outcome = edge_yolo(*DETECT, rig.camera().url, "demo://live?size=96x64", "--duration", 1)
     assert outcome.status == 2
     assert "no frame came: Connection refused" in outcome.err

@@ -12,14 +12,8 @@ from tests.servers import self_signed
 pytestmark = pytest.mark.servers
 
 
-@pytest.fixture(params=["desktop", "jetson"])
-def machine(request):
-    if request.param == "jetson":
-        request.getfixturevalue("jetson")
-
-
 @pytest.fixture(params=["rtsps", "https"])
-def serve(request, rig, machine):
+def serve(request, rig, either_machine):
     """Starts a camera with a certificate for `host`. Gives its URL and the certificate."""
     rig.needs(programs=["openssl"])
 
