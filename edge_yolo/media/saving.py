@@ -26,10 +26,7 @@ class AnnotatedCopies:
 
     def __init__(self, folder: Path, sources: Sequence[Source], others: Iterable[PathLike] = ()) -> None:
         """`others` are more files to keep clear of, such as the model."""
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"{folder}: cannot be used as the output folder: {error.strerror}.") from None
+        make_output_folder(folder)
         self._paths = _plan(folder, sources, others)
         self._clips = {source.name for source in sources if source.kind != "image"}
         self._video: VideoWriter | None = None
@@ -52,6 +49,13 @@ class AnnotatedCopies:
         video, self._video = self._video, None
         if video:
             video.close()
+
+
+def make_output_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be used as the output folder: {error.strerror}.") from None
 
 
 def _plan(folder: Path, sources: Sequence[Source], others: Iterable[PathLike]) -> dict[str, Path]:
@@ -79,16 +83,11 @@ def _natural_path(folder: Path, source: Source) -> Path:
     if source.kind == "demo":
         return folder / "demo.mp4"
     path = Path(source.name)
-    suffix = (
-        "mp4"
-        if source.kind == "video"
-        else path.suffix[1:]
-        if path.suffix.lower() in _KEPT_SUFFIXES
-        else "jpg"
-    )
+    image_suffix = path.suffix if path.suffix.lower() in _KEPT_SUFFIXES else ".jpg"
+    suffix = ".mp4" if source.kind == "video" else image_suffix
     stem = path.stem
     while len(os.fsencode(stem)) > _MAX_STEM_BYTES:
         stem = stem[:-1]
     # Among the originals, clip.avi's copy must not replace a clip.mp4 that is no input of this run either.
     among_originals = file_identity(folder) in map(file_identity, (path.parent, path.resolve().parent))
-    return folder / (f"{stem}.detected.{suffix}" if among_originals else f"{stem}.{suffix}")
+    return folder / (f"{stem}.detected{suffix}" if among_originals else f"{stem}{suffix}")

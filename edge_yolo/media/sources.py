@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 
 from edge_yolo.core.credentials import SCHEME, masked
 from edge_yolo.core.errors import InputError
-from edge_yolo.core.files import PathLike
+from edge_yolo.core.files import PathLike, unreadable
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.spec import Size
 from edge_yolo.media.images import IMAGE_SUFFIXES, image_size, read_image
@@ -143,7 +143,7 @@ def _expand_one(given: PathLike | int) -> list[Source]:
             path.stat()
             raise InputError(f"{text}: this is a pipe or a device. Save its contents to a file first.")
     except OSError as error:
-        raise InputError(f"{masked(text)}: cannot be read: {error.strerror}. Check the path.") from None
+        raise unreadable(masked(text), error) from None
     return _media(
         _matches(path.expanduser()), f"{masked(text)}: no image or video has this name or matches it."
     )

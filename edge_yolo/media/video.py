@@ -29,7 +29,7 @@ class VideoWriter:
     """
 
     def __init__(self, path: PathLike) -> None:
-        self._path = Path(path)
+        self.path = Path(path)
         self._output: tuple[av.container.OutputContainer, av.VideoStream] | None = None
         self._held: av.VideoFrame | None = None  # until the next picture tells how long it lasts
         self._last_tick = -1
@@ -81,11 +81,11 @@ class VideoWriter:
             if self._output:
                 with suppress(OSError, av.FFmpegError):
                     self._output[0].close()
-            raise InputError(f"{self._path}: cannot be written: {error.strerror}.") from None
+            raise InputError(f"{self.path}: cannot be written: {error.strerror}.") from None
 
     def _open(self, width: int, height: int) -> tuple[av.container.OutputContainer, av.VideoStream]:
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        container = av.open(f"file:{self._path}", "w", "mp4", container_options=_MUXER_OPTIONS)
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        container = av.open(f"file:{self.path}", "w", "mp4", container_options=_MUXER_OPTIONS)
         rate = Fraction(_TICKS_PER_SECOND, max(self._interval, _TICKS_PER_SECOND // 240))
         stream = container.add_stream("libx264", rate, _ENCODER_OPTIONS)
         assert isinstance(stream, av.VideoStream)

@@ -9,6 +9,7 @@ from typing import Any
 import av
 
 from edge_yolo.core.errors import InputError
+from edge_yolo.core.files import unreadable
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.limits import MAX_PIXELS
 from edge_yolo.media.decoded import ANY_METADATA, as_frame
@@ -30,7 +31,7 @@ class VideoReader:
             # The prefix keeps FFmpeg from taking "10:30.mp4" for a URL.
             self._container = av.open(f"file:{os.fspath(path)}", "r", **ANY_METADATA)
         except OSError as error:
-            raise InputError(f"{path}: cannot be read: {error.strerror}. Check the path.") from None
+            raise unreadable(path, error) from None
         except av.FFmpegError:
             raise InputError(f"{path}: {_why_unopened(path)}") from None
         try:

@@ -1,1 +1,1 @@
-"""Keeping a backend fed from sources of frames."""
+"""Feeding a backend from cameras and files, and taking its results to trackers, zones and sinks."""

@@ -12,8 +12,10 @@ from edge_yolo.pipeline.located_yaml import LocatedYaml
 from edge_yolo.pipeline.recording import SEGMENT_S
 from edge_yolo.pipeline.zones import Anchor, Fraction, Line, Zone
 
-_SEEN_IN_TEXT = dict.fromkeys(map(ord, "\xa0\u3000\u200c\u200d"))  # spaces and joiners, as in Persian
 VERSION = 1
+
+# Python calls these spaces and joiners unprintable, but names in Japanese or Persian hold them.
+_WITHOUT_JOINERS = dict.fromkeys(map(ord, "\xa0\u3000\u200c\u200d"))
 
 Text = Annotated[str, Meta(min_length=1)]
 Count = Annotated[int, Meta(ge=1)]
@@ -122,5 +124,5 @@ def _require_distinct(file: LocatedYaml, key: str, names: list[str]) -> None:
     for number, name in enumerate(names):
         if name in names[:number]:
             raise file.error(f"{key}[{number}].name", f"{name!r} is used twice. Give each its own name.")
-        if not name.translate(_SEEN_IN_TEXT).isprintable():
+        if not name.translate(_WITHOUT_JOINERS).isprintable():
             raise file.error(f"{key}[{number}].name", "a name must be one line of printable text.")

@@ -19,8 +19,8 @@ from edge_yolo.core.log import log
 from edge_yolo.core.optional import require_extra
 from edge_yolo.pipeline.camera_feed import CameraFeed
 from edge_yolo.pipeline.feeds import Feed, State
+from edge_yolo.pipeline.naming import plain_names
 from edge_yolo.pipeline.outlet import Outlet
-from edge_yolo.pipeline.recording import plain_names
 from edge_yolo.pipeline.report import Report
 from edge_yolo.pipeline.sinks import Sink
 
@@ -122,18 +122,10 @@ class MqttSink(Sink):
         def patient() -> bool:
             return not report.live and self._worth_waiting()
 
-        topic, result = self._topics[report.camera], report.result
+        topic = self._topics[report.camera]
         self._results.put((f"{topic}/detections", report.json(), 0 if report.live else 1), patient)
-        for event in report.survey.events if report.survey else ():
-            moment = {
-                "source": report.camera,
-                "frame": result.frame.index,
-                "time_s": round(result.frame.time_s, 6),
-            }
-            payload = json.dumps(
-                event | moment | {"timestamp": result.timestamp and round(result.timestamp, 3)}
-            )
-            self._events.put((f"{topic}/events", payload, 1), patient)
+        for event in report.events_json():
+            self._events.put((f"{topic}/events", event, 1), patient)
 
     def drain(self) -> None:
         while any(outlet.pending for outlet in self.outlets) and self._worth_waiting():
@@ -199,9 +191,8 @@ class MqttSink(Sink):
             self._connected.set()
 
     def _on_connect_fail(self, client: object, userdata: object) -> None:
-        self._lost(
-            f"it cannot be reached ({sys.exc_info()[1]})"
-        )  # paho calls this while it handles the error
+        """paho passes no error, but calls this while it handles one."""
+        self._lost(f"it cannot be reached ({sys.exc_info()[1]})")
 
     def _lost(self, reason: str) -> None:
         self._connected.clear()

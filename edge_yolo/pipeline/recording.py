@@ -9,14 +9,14 @@ from pathlib import Path
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import file_identity
 from edge_yolo.core.spec import Size
+from edge_yolo.media.saving import make_output_folder
 from edge_yolo.media.video import VideoWriter
+from edge_yolo.pipeline.naming import plain_names
 from edge_yolo.pipeline.outlet import Outlet
 from edge_yolo.pipeline.report import Report
 from edge_yolo.pipeline.sinks import FRAME_BACKLOG, VIDEO_FINISH_S, Sink
 
 SEGMENT_S = 600.0
-
-_MAX_STEM = 50  # characters, of up to four bytes each
 
 
 class VideoSink(Sink):
@@ -28,11 +28,8 @@ class VideoSink(Sink):
         keep: int | None = None,
         inputs: Iterable[Path] = (),
     ) -> None:
-        """`keep` is how many files to leave for each camera. None deletes nothing; nor are `inputs` ever."""
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"{folder}: cannot be used as the output folder: {error.strerror}.") from None
+        """`keep` is how many files each camera leaves. None keeps all. `inputs` are never deleted."""
+        make_output_folder(folder)
         spared = set(map(file_identity, inputs))
         self._by_camera: dict[str, Outlet[Report]] = {}
         for camera, stem in plain_names(cameras).items():
@@ -46,17 +43,6 @@ class VideoSink(Sink):
     def add(self, report: Report) -> None:
         if outlet := self._by_camera.get(report.camera):
             outlet.put(report, lambda: not report.live)
-
-
-def plain_names(cameras: Iterable[str]) -> dict[str, str]:
-    """For each camera, a distinct name that is safe in a path and in an MQTT topic."""
-    names: dict[str, str] = {}
-    for camera in cameras:
-        plain = re.sub(r"[^\w.]+", "-", camera)[:_MAX_STEM].strip("-.") or "camera"
-        taken = {name.casefold() for name in names.values()}
-        choices = itertools.chain([plain], (f"{plain}-{number}" for number in itertools.count(2)))
-        names[camera] = next(name for name in choices if name.casefold() not in taken)
-    return names
 
 
 class _Recorder:
@@ -80,8 +66,9 @@ class _Recorder:
         try:
             self._writer.write(report.picture(), frame.time_s - self._start_s)
         except InputError:
-            self._writer = None
-            self._delete_if_empty()
+            path, self._writer = self._writer.path, None
+            if path.is_file() and not path.stat().st_size:
+                path.unlink()
             raise
 
     def close(self) -> None:
@@ -93,12 +80,7 @@ class _Recorder:
         """A board with no battery starts each day at the same time, so a name may be taken."""
         stem = f"{self._stem}-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(timestamp))}"
         names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
-        self._path = next(path for name in names if not (path := self._folder / f"{name}.mp4").exists())
-        return self._path
-
-    def _delete_if_empty(self) -> None:
-        if self._path.is_file() and not self._path.stat().st_size:
-            self._path.unlink()
+        return next(path for name in names if not (path := self._folder / f"{name}.mp4").exists())
 
     def _delete_oldest(self) -> None:
         if self._keep is None:

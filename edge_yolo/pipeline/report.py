@@ -1,5 +1,6 @@
 """One frame's result with what its camera's zones made of it, as JSON and as a picture."""
 
+import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,10 +31,20 @@ class Report:
             more |= self.survey._asdict()
         return json_line(self.result.frame, self.result.detections, more)
 
+    def events_json(self) -> list[str]:
+        """Each event on its own, with where and when it happened."""
+        frame, timestamp = self.result.frame, self.result.timestamp
+        moment = {
+            "source": self.camera,
+            "frame": frame.index,
+            "time_s": round(frame.time_s, 6),
+            "timestamp": timestamp and round(timestamp, 3),
+        }
+        return [json.dumps(event | moment) for event in self.survey.events] if self.survey else []
+
     def picture(self) -> NDArray[np.uint8]:
-        from edge_yolo.pipeline.zone_drawing import (
-            draw_survey,
-        )  # most runs draw nothing, and fonts load slowly
+        # Most runs draw nothing, and fonts load slowly.
+        from edge_yolo.pipeline.zone_drawing import draw_survey
 
         picture = self.result.detections.draw(self.result.frame)
         if self.surveyor and self.survey:

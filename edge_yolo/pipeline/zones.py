@@ -108,12 +108,10 @@ class Surveyor:
             if abs(side) < _MARGIN:
                 continue
             before, track.last_clear[line.name] = track.last_clear.get(line.name), point
-            changed_sides = before is not None and side * _offset(line.start, line.end, before) < 0
-            if (
-                before
-                and changed_sides
-                and _offset(before, point, line.start) * _offset(before, point, line.end) <= 0
-            ):
+            if before is None or side * _offset(line.start, line.end, before) > 0:
+                continue
+            between_its_ends = _offset(before, point, line.start) * _offset(before, point, line.end) <= 0
+            if between_its_ends:
                 direction = "in" if side > 0 else "out"
                 self._crossings[line.name][direction] += 1
                 yield {"type": "cross", "line": line.name, "direction": direction}

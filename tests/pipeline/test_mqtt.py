@@ -80,6 +80,9 @@ def test_a_service_outlasts_its_broker_and_leaves_a_will(rig):
     product, root = rig.product("run", "p.yaml"), "edge-yolo/d1"
     event = json.loads(until(lambda: heard.get(f"{root}/yard-1/events"))[0])
     assert event.items() >= {"type": "enter", "zone": "all", "label": "red", "source": "yard/#1"}.items()
+    lines = until(lambda: [line for line in heard.get(f"{root}/yard-1/detections", ()) if "enter" in line])
+    entered, moment = json.loads(lines[0]), ("frame", "time_s", "timestamp")
+    assert [event[key] for key in moment] == [entered[key] for key in moment]
 
     broker.kill()
     until(lambda: "tried again" in product.log)

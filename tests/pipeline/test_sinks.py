@@ -8,7 +8,8 @@ from edge_yolo import Frame, InputError
 from edge_yolo.core.settings import Settings
 from edge_yolo.pipeline.delivery import delivered
 from edge_yolo.pipeline.feeds import RecordedFeed
-from edge_yolo.pipeline.recording import VideoSink, plain_names
+from edge_yolo.pipeline.naming import plain_names
+from edge_yolo.pipeline.recording import VideoSink
 from edge_yolo.pipeline.report import Report
 from edge_yolo.pipeline.scheduler import Lane, Scheduler
 from edge_yolo.pipeline.sinks import LINE_BACKLOG, LineSink
