@@ -149,7 +149,7 @@ class RtspCamera(Server):
         with av.open(self.url, "w", "rtsp", container_options={"rtsp_transport": "tcp"}) as output:
             options = {"preset": "ultrafast", "tune": "zerolatency", "crf": "18", "threads": "1"}
             stream = output.add_stream("libx264", self._fps, options)
-            stream.height, stream.width = size = self.picture(0).shape[:2]
+            stream.codec_context.height, stream.codec_context.width = size = self.picture(0).shape[:2]
             stream.codec_context.gop_size = max(self._fps // 2, 1)
             stream.codec_context.time_base = Fraction(1, 1000)
             started_s = time.monotonic()
