@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from edge_yolo.building.prepare import model_path
+from edge_yolo.building.model_files import model_path
 from edge_yolo.media.images import write_image
 from edge_yolo.media.scene import scene_frames
 

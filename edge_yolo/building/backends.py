@@ -17,7 +17,7 @@ from edge_yolo.core.overrides import Overrides
 from edge_yolo.core.spec import Size
 from edge_yolo.engine.plan import names_an_engine
 from edge_yolo.engine.profile import Profile
-from edge_yolo.graph.cpu_plan import CpuPlan
+from edge_yolo.graph.cpu.plan import CpuPlan
 from edge_yolo.runtime.backend import Backend
 from edge_yolo.runtime.tiled import require_tile
 
@@ -70,7 +70,7 @@ def _on_cpu(prepared: Prepared, reference: PathLike, recipe: Recipe | None, fit:
     from edge_yolo.runtime.cpu import CpuBackend
 
     def planned(model: "Model") -> CpuPlan:
-        from edge_yolo.graph.cpu_rewrites import plan_for_cpu
+        from edge_yolo.graph.cpu.rewrites import plan_for_cpu
 
         return plan_for_cpu(model)
 
@@ -78,7 +78,7 @@ def _on_cpu(prepared: Prepared, reference: PathLike, recipe: Recipe | None, fit:
         key = [prepared.digest.encode(), msgspec.json.encode(prepared.spec.head)]
         plan = remembered("cpu", key, CpuPlan, lambda: (planned(prepared.model()), True))
         return CpuBackend(plan, prepared.spec, fit)
-    from edge_yolo.building.network import converted
+    from edge_yolo.building.conversion import converted
 
     model, _ = converted(prepared, reference, recipe, Profile.choose(prepared.spec.input, fit, 1))
     return CpuBackend(planned(model), model.spec, fit)

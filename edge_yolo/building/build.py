@@ -8,7 +8,8 @@ from typing_extensions import Unpack
 from edge_yolo.building.gpu import device_for_building
 from edge_yolo.building.int8_speed import note_int8_speed
 from edge_yolo.building.making import make_engine, make_onnx
-from edge_yolo.building.prepare import Prepared, model_inputs, prepare
+from edge_yolo.building.model_files import model_inputs
+from edge_yolo.building.prepare import Prepared, prepare
 from edge_yolo.building.recipe import Recipe
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import PathLike

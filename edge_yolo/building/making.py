@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from edge_yolo.building.check.backend import backend_for_check
-from edge_yolo.building.network import converted, precision_of
+from edge_yolo.building.conversion import converted, precision_of
 from edge_yolo.building.prepare import Prepared
 from edge_yolo.building.recipe import Recipe
 from edge_yolo.core.errors import InputError, ModelError

@@ -15,12 +15,12 @@ from edge_yolo.core.frame import Frame
 from edge_yolo.core.log import log
 from edge_yolo.core.spec import InputSpec
 from edge_yolo.engine.manifest import CheckReport
-from edge_yolo.graph.half import halved, layer_name, with_half_scales
 from edge_yolo.graph.model import Model
 from edge_yolo.graph.network import Network, Shape
-from edge_yolo.graph.quantise import input_limits, quantisable, quantised
-from edge_yolo.graph.ranges import Ranges, measure
-from edge_yolo.graph.requantise import WAY_OUT, dequantised, suits_tensorrt, with_float_biases
+from edge_yolo.graph.precision.half import halved, layer_name, with_half_scales
+from edge_yolo.graph.precision.prequantised import WAY_OUT, dequantised, suits_tensorrt, with_float_biases
+from edge_yolo.graph.precision.quantise import input_limits, quantisable, quantised
+from edge_yolo.graph.precision.ranges import Ranges, measure
 from edge_yolo.ops.geometry import fitted_size
 from edge_yolo.ops.letterbox import letterbox
 

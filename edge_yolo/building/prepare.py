@@ -1,29 +1,25 @@
 """From whatever names a model to its prepared ONNX. The result is cached, so a warm start imports no onnx."""
 
 import hashlib
-import os
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
 
+from edge_yolo.building.model_files import model_path, source_files
 from edge_yolo.building.remembered import remembered
-from edge_yolo.core.errors import EdgeYoloError, InputError, ModelError
-from edge_yolo.core.files import PathLike, file_identity, read_bytes
-from edge_yolo.core.hints import Hints, apply_hints, names_file_of
+from edge_yolo.core.errors import EdgeYoloError, ModelError
+from edge_yolo.core.files import PathLike, read_bytes
+from edge_yolo.core.hints import Hints, apply_hints
 from edge_yolo.core.layouts import TAIL_KEPT
 from edge_yolo.core.log import log
 from edge_yolo.core.names import load_names
-from edge_yolo.core.optional import require_extra
 from edge_yolo.core.spec import ModelSpec
 from edge_yolo.darknet.fork import announce_choices
 
 if TYPE_CHECKING:
     from edge_yolo.graph.model import Model
-
-_PACKAGE = Path(__file__).parents[1]
 
 
 @dataclass(frozen=True)
@@ -40,22 +36,12 @@ class Prepared:
         return Model(onnx.load_model_from_string(self.onnx), self.spec)
 
 
-def model_path(reference: PathLike) -> Path:
-    """The local file behind a path, "demo" or hf://owner/repo/file, which is downloaded if need be."""
-    text = str(reference)
-    if text.startswith("hf://"):
-        return _from_hub(text)
-    if text == "demo" and not Path(text).is_file():
-        return _PACKAGE / "assets" / "demo.onnx"
-    return Path(reference)
-
-
 def prepare(reference: PathLike, hints: Hints) -> Prepared:
     path = model_path(reference)
-    sources = _sources(path)
+    sources = source_files(path)
 
     def make() -> tuple[Prepared, bool]:
-        model, self_contained = _converted(path, sources, hints)
+        model, self_contained = _read_model(path, sources, hints)
         digest = hashlib.sha256(model.proto.SerializeToString(deterministic=True)).hexdigest()
         return Prepared(model.to_bytes(), model.spec, digest), self_contained
 
@@ -66,37 +52,15 @@ def prepare(reference: PathLike, hints: Hints) -> Prepared:
     return prepared
 
 
-def model_inputs(reference: PathLike, names: object = None, spec: PathLike | None = None) -> list[Path]:
-    """Every file that loading a model may read, for outputs to keep clear of. Nothing is downloaded."""
-    path = Path(reference) if str(reference).startswith("hf://") else model_path(reference)
-    # An engine's manifest, and the names that exporters give to external weights.
-    beside = [f"{name}{end}" for name in (path, path.resolve()) for end in ("", ".json", ".data", "_data")]
-    files = [*beside, names, spec]
-    with suppress(InputError):  # whoever loads the model reports this
-        files += _sources(path)
-    with suppress(InputError):
-        files.append(spec and names_file_of(Path(spec)))
-    return [Path(file) for file in files if isinstance(file, str | os.PathLike) and file_identity(file)]
-
-
-def _sources(path: Path) -> list[Path]:
-    """The model's file, then the files beside it that shape the result."""
-    if path.suffix.lower() == ".cfg":
-        from edge_yolo.darknet.files import companion_files
-
-        return [path, *companion_files(path)]
-    names = path.parent / f"{path.stem}.names"
-    return [path, names] if names.is_file() else [path]
-
-
-def _converted(path: Path, sources: list[Path], hints: Hints) -> tuple["Model", bool]:
+def _read_model(path: Path, sources: list[Path], hints: Hints) -> tuple["Model", bool]:
+    """The model, and whether `sources` hold all of it."""
     if path.suffix.lower() == ".cfg":
         from edge_yolo.darknet.convert import convert
 
         return convert(path, sources[1], hints), True
 
-    from edge_yolo.graph.exports import prepare_export
-    from edge_yolo.graph.loading import read_onnx, require_numbers
+    from edge_yolo.graph.exports.loading import read_onnx, require_numbers
+    from edge_yolo.graph.exports.prepare import prepare_export
     from edge_yolo.graph.model import Model
 
     try:
@@ -114,20 +78,3 @@ def _converted(path: Path, sources: list[Path], hints: Hints) -> tuple["Model", 
     if model.spec.names is None and hints.names is None and sources[1:]:
         hints = msgspec.structs.replace(hints, names=load_names(sources[1]))
     return Model(model.proto, apply_hints(model.spec, hints, path)), self_contained
-
-
-def _from_hub(reference: str) -> Path:
-    parts = reference.removeprefix("hf://").split("/", 2)
-    if len(parts) < 3 or not all(parts):
-        raise InputError(f"{reference}: write a Hugging Face model as hf://owner/repo/file.onnx.")
-    require_extra("hub", reference, "huggingface_hub")
-    from huggingface_hub import hf_hub_download
-
-    repo, _, revision = parts[1].partition("@")
-    try:
-        return Path(hf_hub_download(f"{parts[0]}/{repo}", parts[2], revision=revision or None))
-    except Exception as error:  # the hub's client lets its HTTP library's errors through
-        cause = " ".join(str(error).split())[:300]
-        raise ModelError(
-            f"{reference}: cannot be downloaded: {cause} Check the name and the network."
-        ) from None

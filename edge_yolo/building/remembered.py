@@ -44,6 +44,6 @@ def _code_digest() -> bytes:
     """Installs from git share a version number, so entries are keyed on the code that makes them."""
     package = Path(__file__).parents[1]
     files = (
-        file for layer in ("core", "graph", "darknet") for file in sorted((package / layer).glob("*.py"))
+        file for layer in ("core", "graph", "darknet") for file in sorted((package / layer).rglob("*.py"))
     )
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()

@@ -45,7 +45,7 @@ def command(
 
     Sizes are in pixels of the network's input: 640x640, unless --imgsz or --model says otherwise.
     """
-    from edge_yolo.building.prepare import model_inputs
+    from edge_yolo.building.model_files import model_inputs
     from edge_yolo.core.hints import gather_hints
     from edge_yolo.measure.anchor_plot import plot_anchors
     from edge_yolo.measure.anchor_study import model_anchors, study_anchors

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from edge_yolo.building.prepare import model_inputs
+from edge_yolo.building.model_files import model_inputs
 from edge_yolo.cli.output import Failures, LineOutput, print_result, refuse_media_name
 from edge_yolo.cli.session import Session, counted, fitted
 from edge_yolo.core.credentials import SCHEME

@@ -1,1 +1,1 @@
-"""Passes over ONNX graphs: recognise, cut, fit and change precision."""
+"""Passes over ONNX graphs, in `exports`, `precision` and `cpu`, and the Model and tools that they share."""

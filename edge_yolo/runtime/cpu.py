@@ -16,7 +16,7 @@ from edge_yolo.core.frame import Frame
 from edge_yolo.core.settings import Settings
 from edge_yolo.core.spec import ModelSpec
 from edge_yolo.core.stages import begin
-from edge_yolo.graph.cpu_plan import CpuPlan
+from edge_yolo.graph.cpu.plan import CpuPlan
 from edge_yolo.graph.onnx_runtime import load_onnxruntime
 from edge_yolo.ops.geometry import fitted_size
 from edge_yolo.ops.letterbox import letterbox

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from edge_yolo.core.head import HeadSpec
 from edge_yolo.core.spec import Size
 from edge_yolo.core.stages import begin
-from edge_yolo.graph.cpu_plan import CpuPlan, LateBranch, LateStage
+from edge_yolo.graph.cpu.plan import CpuPlan, LateBranch, LateStage
 from edge_yolo.graph.session import layer_times, open_session, run_on_picture, runtime_errors
 from edge_yolo.ops.fields import Floats, Indices, Outputs, by_level
 

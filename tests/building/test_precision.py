@@ -8,7 +8,7 @@ import edge_yolo
 from edge_yolo.building import precision
 from edge_yolo.building.check import compare
 from edge_yolo.building.check.verdict import SelfCheck
-from edge_yolo.building.network import precision_of
+from edge_yolo.building.conversion import precision_of
 from edge_yolo.core.errors import CheckError, InputError
 from edge_yolo.core.frame import Frame
 from edge_yolo.engine.builder import build_plan

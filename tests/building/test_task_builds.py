@@ -6,7 +6,7 @@ from onnx import numpy_helper
 
 import edge_yolo
 from edge_yolo import CheckError, Detector, InputError
-from edge_yolo.building import network
+from edge_yolo.building import conversion
 from edge_yolo.building.prepare import prepare
 from edge_yolo.building.recipe import Recipe
 from edge_yolo.core.hints import Hints
@@ -54,7 +54,7 @@ def test_a_checked_engine_gives_what_its_onnx_does(simulated_gpu, tmp_path, phot
 def test_the_check_sees_a_fault_in_the_extra_channels_alone(tmp_path, photos, kind, part):
     prepared = prepare(save_task_export(tmp_path / "m.onnx", kind), Hints())
     profile = Profile.choose(prepared.spec.input, True, 1)
-    model, check = network.converted(prepared, "m", Recipe("fp32", check=photos), profile)
+    model, check = conversion.converted(prepared, "m", Recipe("fp32", check=photos), profile)
     check.check_onnx(model, "fp32")
     head, broken = model.spec.head, Network(model.copy_proto())
     node = broken.producer[head.prototypes.tensor if part == "prototypes" else head.levels[0].extra.tensor]

@@ -7,10 +7,10 @@ from onnx.numpy_helper import from_array, to_array
 
 from edge_yolo.building.prepare import prepare
 from edge_yolo.core.hints import gather_hints
-from edge_yolo.graph.half import halved, with_half_scales
 from edge_yolo.graph.network import Network
-from edge_yolo.graph.quantise import input_limits, quantisable, quantised
-from edge_yolo.graph.ranges import measure
+from edge_yolo.graph.precision.half import halved, with_half_scales
+from edge_yolo.graph.precision.quantise import input_limits, quantisable, quantised
+from edge_yolo.graph.precision.ranges import measure
 
 CALIBRATED = 4
 

@@ -4,9 +4,9 @@ import pytest
 from onnx import TensorProto
 from onnx.reference import ReferenceEvaluator
 
-from edge_yolo.graph.half import halved
 from edge_yolo.graph.network import Network
-from edge_yolo.graph.ranges import element_types
+from edge_yolo.graph.precision.half import halved
+from edge_yolo.graph.precision.ranges import element_types
 from tests.exports import save_export
 from tests.graph.precisions import amplify, error, heads, in_fp16, model_in, nodes_of, pictures, shapes_of
 

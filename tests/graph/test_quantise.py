@@ -5,11 +5,11 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
-from edge_yolo.graph.half import with_half_scales
 from edge_yolo.graph.model import Model
 from edge_yolo.graph.network import Network, float_tensor
-from edge_yolo.graph.quantise import input_limits
-from edge_yolo.graph.ranges import element_types, measure
+from edge_yolo.graph.precision.half import with_half_scales
+from edge_yolo.graph.precision.quantise import input_limits
+from edge_yolo.graph.precision.ranges import element_types, measure
 from edge_yolo.graph.session import open_session
 from tests.exports import WIDTH, Graph, save_export, save_graph
 from tests.graph.precisions import (

@@ -9,7 +9,7 @@ from edge_yolo.building.describe import describe, describe_as_yaml
 from edge_yolo.building.prepare import prepare
 from edge_yolo.core.hints import Hints, gather_hints
 from edge_yolo.core.layouts import TAIL_KEPT
-from edge_yolo.graph.cpu_rewrites import plan_for_cpu
+from edge_yolo.graph.cpu.rewrites import plan_for_cpu
 from tests.matching import assert_same_shapes, partners, pooled_iou, rows_of
 from tests.reference import shapes
 from tests.runtime.backends import picture

@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from edge_yolo.graph.cpu_rewrites import plan_for_cpu
+from edge_yolo.graph.cpu.rewrites import plan_for_cpu
 from edge_yolo.runtime.cpu import CpuBackend
 from tests.runtime.backends import gpu_backend
 from tests.runtime.contract import BackendContract

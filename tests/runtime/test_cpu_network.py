@@ -6,7 +6,7 @@ import pytest
 
 from edge_yolo.building.prepare import prepare
 from edge_yolo.core.hints import Hints
-from edge_yolo.graph.cpu_rewrites import plan_for_cpu
+from edge_yolo.graph.cpu.rewrites import plan_for_cpu
 from edge_yolo.graph.network import Network
 from edge_yolo.ops.boxes import decode_boxes
 from edge_yolo.runtime.cpu_network import CpuNetwork

@@ -10,7 +10,7 @@ from edge_yolo.core.frame import Frame
 from edge_yolo.engine.profile import Profile
 from edge_yolo.graph.model import INPUT_NAME, Model
 from edge_yolo.graph.network import Network
-from edge_yolo.graph.ranges import element_types
+from edge_yolo.graph.precision.ranges import element_types
 from edge_yolo.ops.letterbox import letterbox
 
 _LARGEST = float(np.finfo(np.float16).max)

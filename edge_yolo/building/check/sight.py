@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_yolo.building.check.shapes import require_same_shapes
+from edge_yolo.building.check.extras import require_same_shapes
 from edge_yolo.core.detections import Detections
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.head import HeadSpec, ScoreRule

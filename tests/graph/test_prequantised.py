@@ -6,10 +6,15 @@ import pytest
 from onnx.helper import make_node
 
 from edge_yolo.core.errors import ModelError
-from edge_yolo.graph.loading import normalised
+from edge_yolo.graph.exports.loading import normalised
 from edge_yolo.graph.model import Model
 from edge_yolo.graph.network import Network, float_tensor
-from edge_yolo.graph.requantise import dequantised, is_quantised, suits_tensorrt, with_float_biases
+from edge_yolo.graph.precision.prequantised import (
+    dequantised,
+    is_quantised,
+    suits_tensorrt,
+    with_float_biases,
+)
 from tests.exports import WIDTH, Graph, save_export, save_graph
 from tests.graph.precisions import QUANTISERS, error, model_in, nodes_of, quantise_with_onnxruntime
 

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_yolo.core.spec import Size
+from edge_yolo.graph.exports.reshapes import UnknownPatternError, with_free_shapes
 from edge_yolo.graph.model import INPUT_NAME
 from edge_yolo.graph.network import Arrays, Network, Shape, float_tensor
-from edge_yolo.graph.reshapes import UnknownPatternError, with_free_shapes
 from edge_yolo.graph.session import RunError
 
 

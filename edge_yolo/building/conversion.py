@@ -11,9 +11,9 @@ from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import PathLike
 from edge_yolo.core.frame import Frame
 from edge_yolo.engine.profile import Profile
-from edge_yolo.graph.half import is_halved
 from edge_yolo.graph.model import Model
-from edge_yolo.graph.requantise import is_quantised
+from edge_yolo.graph.precision.half import is_halved
+from edge_yolo.graph.precision.prequantised import is_quantised
 
 _DEMO_CALIBRATION_FRAMES = 16
 

@@ -13,8 +13,8 @@ from edge_yolo.core.spec import Size
 from edge_yolo.graph.heads import feature_maps
 from edge_yolo.graph.model import INPUT_NAME, Model
 from edge_yolo.graph.network import Arrays, Network, Shape, reads, rewired
-from edge_yolo.graph.ranges import element_types
-from edge_yolo.graph.requantise import QDQ
+from edge_yolo.graph.precision.prequantised import QDQ
+from edge_yolo.graph.precision.ranges import element_types
 
 # Other pictures reach higher than the measured ones, and a partial sum can exceed its total.
 _HEADROOM = 4

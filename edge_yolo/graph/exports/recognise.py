@@ -11,7 +11,7 @@ from edge_yolo.core.grids import Grid, anchored_head, branched_heads
 from edge_yolo.core.head import BoxRule, HeadSpec, Prototypes, ScoreRule
 from edge_yolo.core.spec import Size
 from edge_yolo.core.tasks import possible_extras, with_extra
-from edge_yolo.graph.tail import Tail
+from edge_yolo.graph.exports.tail import Tail
 from edge_yolo.ops.fields import Floats
 
 _MAX_ANCHORS = 16

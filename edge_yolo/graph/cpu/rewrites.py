@@ -5,8 +5,8 @@ import onnx
 from numpy.typing import NDArray
 from onnx.helper import make_node
 
-from edge_yolo.graph.cpu_plan import CpuPlan
-from edge_yolo.graph.late_branches import with_late_branches
+from edge_yolo.graph.cpu.late_branches import with_late_branches
+from edge_yolo.graph.cpu.plan import CpuPlan
 from edge_yolo.graph.model import Model
 from edge_yolo.graph.network import Arrays, Network, attributes, rewired
 

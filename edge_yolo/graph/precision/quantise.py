@@ -16,7 +16,7 @@ from onnx.helper import make_node
 from edge_yolo.graph.heads import feature_maps
 from edge_yolo.graph.model import Model
 from edge_yolo.graph.network import Arrays, Network, Shape, rewired
-from edge_yolo.graph.ranges import Ranges
+from edge_yolo.graph.precision.ranges import Ranges
 
 _LEVELS = 127
 _COMMUTING_OPS = ("Concat", "Identity", "MaxPool", "Resize", "Slice", "Split")

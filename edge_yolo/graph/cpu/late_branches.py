@@ -7,7 +7,7 @@ import onnx
 from onnx.helper import make_node
 
 from edge_yolo.core.head import HeadSpec
-from edge_yolo.graph.cpu_plan import CpuPlan, LateBranch, LateStage
+from edge_yolo.graph.cpu.plan import CpuPlan, LateBranch, LateStage
 from edge_yolo.graph.network import Arrays, Network, attributes, float_tensor, rewired
 
 _ACTIVATIONS = ("Clip", "HardSigmoid", "HardSwish", "LeakyRelu", "Relu", "Sigmoid")

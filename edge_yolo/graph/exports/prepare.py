@@ -19,17 +19,17 @@ from edge_yolo.core.limits import check_network_size
 from edge_yolo.core.metadata import Metadata, stored_size, with_metadata
 from edge_yolo.core.spec import SPEC_METADATA_KEY, ModelSpec
 from edge_yolo.core.tasks import stated_task
-from edge_yolo.graph.fit import Freed, freed
+from edge_yolo.graph.exports.fit import Freed, freed
+from edge_yolo.graph.exports.loading import normalised
+from edge_yolo.graph.exports.naming import family_of
+from edge_yolo.graph.exports.recognise import recognise
+from edge_yolo.graph.exports.selection import BuiltInSelection, split_selection
+from edge_yolo.graph.exports.stored import stored_model
+from edge_yolo.graph.exports.tail import Tail
 from edge_yolo.graph.heads import feature_maps, find_heads, joined_heads, split_prototypes
-from edge_yolo.graph.loading import normalised
 from edge_yolo.graph.model import INPUT_NAME, Model
-from edge_yolo.graph.naming import family_of
 from edge_yolo.graph.network import Network, Shape, float_tensor, rewired
-from edge_yolo.graph.recognise import recognise
-from edge_yolo.graph.selection import BuiltInSelection, split_selection
 from edge_yolo.graph.session import RunError
-from edge_yolo.graph.stored import stored_model
-from edge_yolo.graph.tail import Tail
 from edge_yolo.ops.fields import Outputs, view
 
 _USUAL_SIZE = 640, 640

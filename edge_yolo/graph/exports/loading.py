@@ -10,7 +10,7 @@ from onnx import TensorProto, numpy_helper
 
 from edge_yolo.core.errors import ModelError
 from edge_yolo.core.files import read_bytes
-from edge_yolo.graph.external_data import load_external_data
+from edge_yolo.graph.exports.external_data import load_external_data
 from edge_yolo.graph.model import INPUT_NAME
 from edge_yolo.graph.network import Network, float_tensor, parts, reads, rewired
 

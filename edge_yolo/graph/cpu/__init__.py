@@ -1,0 +1,1 @@
+"""A prepared Model, rearranged for the CPU backend."""
