@@ -5,11 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from edge_yolo.core.errors import InputError, ModelError
-from edge_yolo.core.files import PathLike, file_identity
+from edge_yolo.core.files import PathLike, file_identity, read_bytes
 from edge_yolo.core.hints import names_file_of
 from edge_yolo.core.optional import require_extra
+from edge_yolo.engine.plan import names_an_engine
 
 _PACKAGE = Path(__file__).parents[1]
+_LOCATION_KEY = b"\n\x08location"  # as protobuf writes it, in each tensor that lies in another file
 
 
 def model_path(reference: PathLike) -> Path:
@@ -25,11 +27,11 @@ def model_path(reference: PathLike) -> Path:
 def model_inputs(reference: PathLike, names: object = None, spec: PathLike | None = None) -> list[Path]:
     """Every file that loading a model may read, for outputs to keep clear of. Nothing is downloaded."""
     path = Path(reference) if str(reference).startswith("hf://") else model_path(reference)
-    # An engine's manifest, and the names that exporters give to external weights.
+    # An engine's manifest, and the usual names of external weights, which a damaged model cannot tell.
     beside = [f"{name}{end}" for name in (path, path.resolve()) for end in ("", ".json", ".data", "_data")]
     files = [*beside, names, spec]
     with suppress(InputError):  # whoever loads the model reports this
-        files += source_files(path)
+        files += [*source_files(path), *_external_weights(path)]
     with suppress(InputError):
         files.append(spec and names_file_of(Path(spec)))
     return [Path(file) for file in files if isinstance(file, str | os.PathLike) and file_identity(file)]
@@ -43,6 +45,17 @@ def source_files(path: Path) -> list[Path]:
         return [path, *companion_files(path)]
     names = path.parent / f"{path.stem}.names"
     return [path, names] if names.is_file() else [path]
+
+
+def _external_weights(path: Path) -> list[Path]:
+    if names_an_engine(path) or not path.is_file():
+        return []
+    content = read_bytes(path)
+    if _LOCATION_KEY not in content:  # so that a warm start imports no onnx
+        return []
+    from edge_yolo.graph.exports.external_data import external_files
+
+    return external_files(content, path)
 
 
 def _from_hub(reference: str) -> Path:

@@ -13,6 +13,7 @@ from edge_yolo import Detector
 from edge_yolo.building.prepare import prepare
 from edge_yolo.core.errors import InputError, ModelError
 from edge_yolo.core.hints import Hints
+from edge_yolo.media.images import write_image
 from tests.damage import RANDOMS, with_a_value_changed
 from tests.darknet import models
 from tests.exports import save_export
@@ -147,3 +148,24 @@ def test_external_weights_count_towards_the_size_limit(split):
     split.write_bytes(proto.SerializeToString())
     with pytest.raises(ModelError, match="with its external weights"):
         prepare(split, Hints())
+
+
+@pytest.mark.parametrize("command", ["detect {model} {picture} --json", "build {model} --onnx-only -o"])
+def test_no_output_replaces_external_weights(export, tmp_path, edge_yolo, command):
+    model, weights, picture = tmp_path / "m.onnx", tmp_path / "weights.onnx", tmp_path / "p.png"
+    onnx.save(onnx.load(export), model, save_as_external_data=True, location=weights.name)
+    write_image(picture, PICTURE)
+    before = weights.read_bytes()
+    outcome = edge_yolo(*(word.format(model=model, picture=picture) for word in command.split()), weights)
+    assert weights.read_bytes() == before
+    assert outcome.status == 2
+    assert "one of the inputs" in outcome.err
+
+
+@pytest.mark.parametrize("damage", [b"weights\0bin", b"weights\x99bin", None], ids=["NUL", "no text", "cut"])
+def test_a_damaged_name_of_external_weights_is_one_message(split, edge_yolo, damage):
+    content = split.read_bytes()
+    split.write_bytes(content.replace(b"weights.bin", damage) if damage else content[:-9])
+    outcome = edge_yolo("build", split, "--onnx-only")
+    assert outcome.status == 2
+    assert str(split) in outcome.err

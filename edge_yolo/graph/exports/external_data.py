@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import onnx
+from google.protobuf.message import DecodeError
 from onnx import TensorProto
 
 from edge_yolo.core.errors import ModelError
@@ -16,8 +17,7 @@ def load_external_data(proto: onnx.ModelProto, path: Path) -> bool:
 
     Which paths onnx's own loader follows depends on its version, and it reads any number of bytes.
     """
-    tensors = (part for part in parts(proto) if isinstance(part, TensorProto))
-    outside = [tensor for tensor in tensors if tensor.data_location == TensorProto.EXTERNAL]
+    outside = _kept_outside(proto)
     try:
         pieces = [_piece(tensor, path) for tensor in outside]
         total = proto.ByteSize() + sum(length for _, _, length in pieces)
@@ -40,9 +40,28 @@ def load_external_data(proto: onnx.ModelProto, path: Path) -> bool:
     return bool(outside)
 
 
+def external_files(content: bytes, path: Path) -> list[Path]:
+    """The files that the ONNX file at `path` names, unread. Damage is left for the loader to report."""
+    try:
+        proto = onnx.load_model_from_string(content)
+    except DecodeError:
+        return []
+    locations = {_entries(tensor).get("location") for tensor in _kept_outside(proto)}
+    return [path.parent / name for name in locations if isinstance(name, str) and "\0" not in name]
+
+
+def _kept_outside(proto: onnx.ModelProto) -> list[TensorProto]:
+    tensors = (part for part in parts(proto) if isinstance(part, TensorProto))
+    return [tensor for tensor in tensors if tensor.data_location == TensorProto.EXTERNAL]
+
+
+def _entries(tensor: TensorProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in tensor.external_data}
+
+
 def _piece(tensor: TensorProto, path: Path) -> tuple[Path, int, int]:
     """The file, offset and length."""
-    entries = {entry.key: entry.value for entry in tensor.external_data}
+    entries = _entries(tensor)
     location, folder = entries.get("location", ""), path.parent.resolve()
     source = Path(os.path.realpath(folder / location))
     if not source.is_relative_to(folder):
