@@ -1,10 +1,11 @@
 """Engine files: ours, with their manifests, and those of trtexec and Ultralytics. No onnx is imported."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from operator import gt
 from pathlib import Path
 
+import numpy as np
 from msgspec.structs import replace
 
 from edge_yolo.building.check.backend import backend_for_check
@@ -22,6 +23,7 @@ from edge_yolo.engine.plan import NETWORK_NAME, built_by, split_metadata
 from edge_yolo.engine.plugin import load_plugin
 from edge_yolo.engine.store import manifest_path, read_engine
 from edge_yolo.engine.target import Target
+from edge_yolo.graph.tables import classes_are_assumed, is_decoded_table, require_plausible_table
 from edge_yolo.runtime.gpu import GpuBackend
 
 _REBUILD = "Build it again on this machine: edge-yolo build MODEL.onnx"
@@ -70,14 +72,8 @@ class EngineFile:
 
     def open(self, hints: Hints, fit: bool, device: Device) -> GpuBackend:
         if self.manifest is None:
-            engine = self._load(device)
-            try:
-                spec = _spec_from_shapes(engine, self.metadata, hints, self.path)
-            except BaseException:
-                engine.close()
-                raise
-            return GpuBackend(engine, spec, fit)
-        spec, here = self.stored_spec(hints), Target.here(device)
+            return self._open_foreign(hints, fit, device)
+        spec, here = _stored_spec(self.manifest, hints, self.path), Target.here(device)
         if spec.baked and self.manifest.target.runs_on(here):
             load_plugin(device.compute_capability, self.path)
         if first_load_is_due(self.manifest, here):  # as it was built, whatever the hints change
@@ -87,14 +83,16 @@ class EngineFile:
                 check_first_load(backend, self.manifest, here, self.path)
         return GpuBackend(self._load(device), spec, fit, self.path)
 
-    def stored_spec(self, hints: Hints) -> ModelSpec:
-        assert self.manifest
-        spec, profile = self.manifest.spec, self.manifest.profile
-        if hints.imgsz in (spec.input.size, profile.only_size):
-            hints = replace(hints, imgsz=None)
-        if hints.imgsz and (profile.only_size or any(map(gt, hints.imgsz, profile.largest))):
-            raise InputError(f"{self.path}: it was built for {profile}. Leave --imgsz out, or build with it.")
-        return apply_hints(spec, hints, self.path)
+    def _open_foreign(self, hints: Hints, fit: bool, device: Device) -> GpuBackend:
+        with ExitStack() as on_failure:
+            engine = on_failure.enter_context(closing(self._load(device)))
+            spec = _spec_from_shapes(engine, self.metadata, hints, self.path)
+            backend = on_failure.enter_context(closing(GpuBackend(engine, spec, fit)))
+            if is_decoded_table(spec.head) and classes_are_assumed(spec, self.metadata, hints):
+                noise = np.random.default_rng(0).random((1, 3, *spec.input.size), np.float32)
+                require_plausible_table(spec, backend.run_network(noise), self.path, assumed=True)
+            on_failure.pop_all()
+        return backend
 
     def _load(self, device: Device) -> Engine:
         here = Target.here(device)
@@ -108,6 +106,15 @@ class EngineFile:
             raise ModelError(
                 f"{self.path} (built by {built_by(self.plan)}; this is {here}): {error}"
             ) from None
+
+
+def _stored_spec(manifest: Manifest, hints: Hints, path: Path) -> ModelSpec:
+    spec, profile = manifest.spec, manifest.profile
+    if hints.imgsz in (spec.input.size, profile.only_size):
+        hints = replace(hints, imgsz=None)
+    if hints.imgsz and (profile.only_size or any(map(gt, hints.imgsz, profile.largest))):
+        raise InputError(f"{path}: it was built for {profile}. Leave --imgsz out, or build with it.")
+    return apply_hints(spec, hints, path)
 
 
 def _spec_from_shapes(engine: Engine, metadata: dict[str, str], hints: Hints, path: Path) -> ModelSpec:

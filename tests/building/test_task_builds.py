@@ -1,6 +1,7 @@
 """Engines for pose, masks and rotated boxes: real builds, the self-check, and other tools' engines."""
 
 import numpy as np
+import onnx
 import pytest
 from onnx import numpy_helper
 
@@ -43,10 +44,10 @@ def test_real_exports_build_into_real_engines(rtx, tmp_path, task):
 def test_a_checked_engine_gives_what_its_onnx_does(simulated_gpu, tmp_path, photos, kind, precision):
     path, frame = save_task_export(tmp_path / "m.onnx", kind), picture(128, 256)
     options = {"precision": precision, "calib" if precision == "int8" else "check": photos}
-    onnx = edge_yolo.build(path, onnx_only=True, **options)
-    engine = edge_yolo.build(onnx, check=photos)
+    written = edge_yolo.build(path, onnx_only=True, **options)
+    engine = edge_yolo.build(written, check=photos)
     assert manifest_of(engine)["precision"] == precision
-    with Detector(engine, max_det=12) as gpu, Detector(onnx, backend="cpu", max_det=12) as cpu:
+    with Detector(engine, max_det=12) as gpu, Detector(written, backend="cpu", max_det=12) as cpu:
         assert_same_shapes(gpu(frame), cpu(frame), px=0.2, mask_iou=0.98, score=0.005)
 
 
@@ -101,3 +102,35 @@ def test_ultralytics_engines_run_with_their_metadata(simulated_gpu, tmp_path, ki
         Detector(path, backend="cpu", fit=False) as cpu,
     ):
         assert_same_shapes(engine(frame), cpu(frame))
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec"), [("pose8", "kpt_shape: [5, 3]"), ("pose7", "kpt_shape: [5, 3]"), ("obb8", "task: obb")]
+)
+def test_an_engine_with_no_metadata_needs_its_task_stated(simulated_gpu, tmp_path, kind, spec):
+    path, frame = save_task_export(tmp_path / "m.onnx", kind), picture(150, 300)
+    plain = trtexec(simulated_gpu.tensorrt, path)
+    with pytest.raises(InputError, match=r"m\.engine.*'task:' and 'kpt_shape:'"):
+        Detector(plain)
+    (tmp_path / "spec.yaml").write_text(spec)
+    with (
+        Detector(plain, spec=tmp_path / "spec.yaml") as engine,
+        Detector(path, backend="cpu", fit=False) as cpu,
+    ):
+        assert_same_shapes(engine(frame), cpu(frame))
+
+
+def test_an_angle_that_stays_between_0_and_1_is_no_class(simulated_gpu, model, tmp_path):
+    proto = onnx.load(model)
+    table = proto.graph.output[0]
+    proto.graph.initializer.append(numpy_helper.from_array(np.full((1, 1, 252), 0.7, np.float32), "angle"))
+    proto.graph.node.append(onnx.helper.make_node("Concat", [table.name, "angle"], ["turned"], axis=1))
+    table.name = "turned"
+    onnx.save(proto, model)
+    plain = trtexec(simulated_gpu.tensorrt, model)
+    with pytest.raises(InputError, match="'task:'"):
+        Detector(plain)
+    (tmp_path / "spec.yaml").write_text("task: detect")
+    for said in ({"names": list("abcd")}, {"spec": tmp_path / "spec.yaml"}):
+        with Detector(plain, **said) as detector:
+            assert detector.spec.head.label_count == 4

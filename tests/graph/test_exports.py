@@ -169,6 +169,17 @@ def test_a_tail_that_we_cannot_reproduce_is_kept_and_announced(tmp_path, caplog,
     assert "so it is kept" in caplog.text
 
 
+def test_a_dynamic_export_that_stays_whole_takes_imgsz_before_its_metadatas(tmp_path):
+    g = Graph(17)
+    pools = [g.op("AveragePool", "0", kernel_shape=[s, s], strides=[s, s]) for s in (8, 16, 32)]
+    cells = g.join([g.op("Reshape", pool, [1, 3, -1]) for pool in pools], 2)
+    taken = onnx.helper.make_tensor_value_info("0", onnx.TensorProto.FLOAT, [1, 3, "height", "width"])
+    path = save_graph(tmp_path / "m.onnx", g, taken, [g.join([cells, cells], 1)], {"imgsz": "[96, 128]"})
+    for imgsz, size, boxes in ((None, (96, 128), 252), ((64, 64), (64, 64), 84)):
+        spec = prepare(path, Hints(family="yolox", imgsz=imgsz)).spec
+        assert (spec.input.size, spec.head.box_count) == (size, boxes)
+
+
 def test_raw_heads_need_anchors_and_say_so(tmp_path):
     with pytest.raises(ModelError, match=r"m\.onnx.*carry no anchors.*--spec"):
         prepare(save_export(tmp_path / "m.onnx", "yolov5", ending="raw"), Hints())

@@ -12,12 +12,12 @@ from onnx.helper import make_node
 from edge_yolo.core.errors import ModelError
 from edge_yolo.core.families import family_spec
 from edge_yolo.core.grids import Grid, raw_branched_head, raw_head
-from edge_yolo.core.head import BoxRule, HeadSpec, Task
+from edge_yolo.core.head import HeadSpec, Task
 from edge_yolo.core.hints import Hints
 from edge_yolo.core.layouts import TAIL_KEPT, spec_from_outputs
 from edge_yolo.core.limits import check_network_size
 from edge_yolo.core.metadata import Metadata, stored_size, with_metadata
-from edge_yolo.core.spec import SPEC_METADATA_KEY, ModelSpec
+from edge_yolo.core.spec import SPEC_METADATA_KEY, ModelSpec, Size
 from edge_yolo.core.tasks import stated_task
 from edge_yolo.graph.exports.fit import Freed, freed
 from edge_yolo.graph.exports.loading import normalised
@@ -30,7 +30,7 @@ from edge_yolo.graph.heads import feature_maps, find_heads, joined_heads, split_
 from edge_yolo.graph.model import INPUT_NAME, Model
 from edge_yolo.graph.network import Network, Shape, float_tensor, rewired
 from edge_yolo.graph.session import RunError
-from edge_yolo.ops.fields import Outputs, view
+from edge_yolo.graph.tables import classes_are_assumed, is_decoded_table, require_plausible_table
 
 _USUAL_SIZE = 640, 640
 _EXTRAS = {"detect": "", "pose": " and keypoints", "segment": " and mask weights", "obb": " and angles"}
@@ -43,22 +43,32 @@ def prepare_export(proto: onnx.ModelProto, hints: Hints, path: Path) -> Model:
         return stored_model(proto, metadata[SPEC_METADATA_KEY], path)
     stated_task(metadata, hints, path)
     network, notes = normalised(proto, path)
-    batch, _, height, width = (
-        dim.dim_value for dim in network.proto.graph.input[0].type.tensor_type.shape.dim
-    )
-    if not (height and width):
-        chosen = stored_size(metadata) or hints.imgsz or _USUAL_SIZE
-        height, width = height or chosen[0], width or chosen[1]
-        notes.append(f"The input is dynamic; it is run at {height}x{width} unless --imgsz says otherwise.")
-    check_network_size(path, height, width, batch or 1)
-    input_shape = (batch or 1, 3, height, width)
+    declared = tuple(dim.dim_value for dim in network.proto.graph.input[0].type.tensor_type.shape.dim)
+    exported = stored_size(metadata)
     try:
-        model = _cut(network, input_shape, metadata, hints, path) or _whole(
-            network, input_shape, metadata, hints, path
-        )
+        # A cut network is resized afterwards, and one that stays whole keeps the size that it gets here.
+        shape = _input_shape(declared, exported or hints.imgsz, path)
+        if (model := _cut(network, shape, metadata, hints, path)) is None:
+            shape = _input_shape(declared, hints.imgsz or exported, path)
+            model = _whole(network, shape, metadata, hints, path)
     except RunError as error:
-        raise ModelError(f"{path}: at {height}x{width}, {error} Check --imgsz, or export it again.") from None
+        raise ModelError(
+            f"{path}: at {shape[2]}x{shape[3]}, {error} Check --imgsz, or export it again."
+        ) from None
+    if not all(declared[2:]):
+        notes.append(
+            f"The input is dynamic; it is run at {shape[2]}x{shape[3]} unless --imgsz says otherwise."
+        )
     return Model(model.proto, replace(model.spec, evidence=(*notes, *model.spec.evidence)))
+
+
+def _input_shape(declared: Shape, size: Size | None, path: Path) -> Shape:
+    """`size` fills the sides that the file leaves free, which it declares as 0."""
+    batch, _, height, width = (
+        fixed or free for fixed, free in zip(declared, (1, 3, *(size or _USUAL_SIZE)), strict=True)
+    )
+    check_network_size(path, height, width, batch)
+    return batch, 3, height, width
 
 
 def _cut(network: Network, input_shape: Shape, metadata: Metadata, hints: Hints, path: Path) -> Model | None:
@@ -145,23 +155,12 @@ def _whole(network: Network, input_shape: Shape, metadata: Metadata, hints: Hint
     outputs = network.runner()({INPUT_NAME: picture})
     shapes = {INPUT_NAME: input_shape} | {name: np.shape(values) for name, values in outputs.items()}
     spec = spec_from_outputs(input_shape, {name: shapes[name] for name in outputs}, metadata, hints, path)
-    if spec.head.box_rule is BoxRule.CENTRE_SIZE and spec.head.nms:
-        _require_plausible_table(spec, {name: values[0] for name, values in outputs.items()}, path)
+    if is_decoded_table(spec.head):
+        first = {name: values[0] for name, values in outputs.items()}
+        require_plausible_table(spec, first, path, assumed=classes_are_assumed(spec, metadata, hints))
     if spec.family != "yolov1":
         spec = replace(spec, evidence=(TAIL_KEPT, *spec.evidence))
     return _packaged(network.rebuilt(outputs=spec.head.tensors), shapes, spec)
-
-
-def _require_plausible_table(spec: ModelSpec, outputs: Outputs, path: Path) -> None:
-    """Whatever the picture, scores lie between 0 and 1, and box centres cover the input."""
-    head, level = spec.head, spec.head.levels[0]
-    scores = view(outputs, level, level.classes, head.class_channels)
-    right_edge = np.median(view(outputs, level, level.box, 1)) * 2
-    if not (0 <= scores.min() <= scores.max() <= 1 and 0.5 < right_edge / spec.input.width < 1.5):
-        raise ModelError(
-            f"{path}: its output is shaped like {spec.family}'s, but does not hold boxes in pixels followed "
-            "by scores. If keypoints or an angle follow, give 'task:' and 'kpt_shape:' in a --spec file."
-        )
 
 
 def _packaged(network: Network, shapes: Mapping[str, Shape], spec: ModelSpec) -> Model:
