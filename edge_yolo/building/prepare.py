@@ -1,6 +1,7 @@
 """From whatever names a model to its prepared ONNX. The result is cached, so a warm start imports no onnx."""
 
 import hashlib
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -45,7 +46,9 @@ def prepare(reference: PathLike, hints: Hints) -> Prepared:
         digest = hashlib.sha256(model.proto.SerializeToString(deterministic=True)).hexdigest()
         return Prepared(model.to_bytes(), model.spec, digest), self_contained
 
-    prepared = remembered("prepared", [msgspec.json.encode(hints), *map(read_bytes, sources)], Prepared, make)
+    companions = (os.fsencode(file.name) for file in sources[1:])  # a names file is chosen by its name
+    key = [msgspec.json.encode(hints), *companions, *map(read_bytes, sources)]
+    prepared = remembered("prepared", key, Prepared, make)
     if TAIL_KEPT in prepared.spec.evidence:
         log.warning("%s: %s", path, TAIL_KEPT)
     announce_choices(prepared.spec)

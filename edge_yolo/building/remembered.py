@@ -15,6 +15,7 @@ from edge_yolo.core.files import cache_folder, write_whole
 
 _Result = TypeVar("_Result")
 _ENTRIES_KEPT = 16  # of each kind; a board's disk is small
+_MAKERS = ("core", "ops", "graph", "darknet", "building")
 
 
 def remembered(
@@ -43,7 +44,5 @@ def remembered(
 def _code_digest() -> bytes:
     """Installs from git share a version number, so entries are keyed on the code that makes them."""
     package = Path(__file__).parents[1]
-    files = (
-        file for layer in ("core", "graph", "darknet") for file in sorted((package / layer).rglob("*.py"))
-    )
+    files = (file for layer in _MAKERS for file in sorted((package / layer).rglob("*.py")))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()

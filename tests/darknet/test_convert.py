@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from edge_yolo import Detector
+from edge_yolo.building.prepare import prepare
 from edge_yolo.cli.main import main
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.hints import Hints
@@ -135,6 +136,15 @@ def test_names_beside_the_cfg(tmp_path):
     with pytest.raises(InputError, match=r"v3\.names has 2 names"):
         converted(cfg)
     assert converted(cfg, names=("x", "y", "z")).spec.names == ("x", "y", "z")
+
+
+def test_a_renamed_names_file_is_not_hidden_by_the_cache(tmp_path):
+    cfg = models.write("v3", tmp_path)
+    (tmp_path / "fruit.names").write_text("fig\nplum\npear\n")
+    (tmp_path / "obj.names").write_text("nut\nbolt\ngear\n")
+    assert prepare(cfg, Hints()).spec.names is None
+    (tmp_path / "fruit.names").rename(tmp_path / "v3.names")
+    assert prepare(cfg, Hints()).spec.names == ("fig", "plum", "pear")
 
 
 def test_missing_weights_name_the_way_out(tmp_path):
