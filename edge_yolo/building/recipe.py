@@ -32,6 +32,7 @@ class Recipe:
         require_choice("post", self.post, POST_STAGES)
         if self.batch not in range(1, MOST_FRAMES + 1):
             raise InputError(f"batch is {self.batch!r}; it must be a whole number from 1 to {MOST_FRAMES}.")
+        object.__setattr__(self, "batch", int(self.batch))  # NumPy's numbers cannot go into a manifest
         if self.post == "plugin" and self.fit is True:  # its grids are built in too, so it has one size
             object.__setattr__(self, "fit", False)
         if self.calib is not None and self.precision != "int8":

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import numpy as np
 import onnx
 import pytest
 
@@ -65,6 +66,10 @@ def test_the_engine_itself_is_checked_and_gives_the_cpus_boxes(model):
     assert manifest["target"]["tensorrt"] == "TensorRT 10.3.0"
     assert Device().name in manifest["target"]["gpu"]
     assert_same_boxes(engine, model)
+
+
+def test_a_batch_may_be_a_numpy_number(model):
+    assert manifest_of(edge_yolo.build(model, precision="fp32", batch=np.int64(2)))["profile"]["batch"] == 2
 
 
 def test_running_an_engine_needs_no_nvcc_no_cache_and_no_import_of_onnx(simulated_gpu, engine, tmp_path):
@@ -228,6 +233,11 @@ def test_an_ultralytics_engine_runs_with_its_metadata(simulated_gpu, model):
     onnx.save(proto, dynamic := model.with_name("dynamic.onnx"))
     shapes = (1, 3, 32, 32), (1, 3, 64, 64), (1, 3, 96, 128)
     assert_same_boxes(trtexec(simulated_gpu.tensorrt, dynamic, metadata, shapes), model, fit=False)
+
+
+def test_a_plain_engine_with_a_fixed_batch_gives_one_result_for_one_frame(simulated_gpu, tmp_path):
+    model = save_export(tmp_path / "m.onnx", batch=2)
+    assert_same_boxes(trtexec(simulated_gpu.tensorrt, model), model, fit=False)
 
 
 def test_an_ultralytics_engine_of_another_task_is_refused(simulated_gpu, model, capsys):

@@ -115,6 +115,17 @@ def test_qdq_are_symmetric_fp16_and_only_before_convolutions(tmp_path, family, o
     assert error(small, model) < 1.2 * onnxruntime_error(model, tmp_path)
 
 
+@pytest.mark.parametrize("family", ["yolov5", "yolov8"])
+def test_a_kept_tail_with_its_pixels_and_scores_stays_fp32(tmp_path, family):
+    model = model_in(save_export(tmp_path / "m.onnx", family, ending="odd"))
+    small = in_int8(model)
+    network = Network(small.proto)
+    tail = network.downstream(node.output[0] for node in nodes_of(small, "Reshape"))
+    types = element_types(network)
+    assert nodes_of(small, "QuantizeLinear") and set(network.outputs) <= tail
+    assert {types[name] for name in tail} == {TensorProto.FLOAT}
+
+
 @pytest.fixture
 def residual(tmp_path):
     """A bottleneck whose input is also concatenated with its output, as in YOLOv8."""
