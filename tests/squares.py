@@ -43,10 +43,8 @@ def picture(*squares):
     """RGB, from (class id, column, row) or (class id, column, row, brightness)."""
     rgb = np.zeros((HEIGHT, WIDTH, 3), np.uint8)
     for class_id, column, row, *brightness in squares:
-        rgb[row * SIDE : (row + 1) * SIDE, column * SIDE : (column + 1) * SIDE, class_id] = (
-            *brightness,
-            255,
-        )[0]
+        square = rgb[row * SIDE : (row + 1) * SIDE, column * SIDE : (column + 1) * SIDE]
+        square[..., class_id] = brightness[0] if brightness else 255
     return rgb
 
 

@@ -50,6 +50,21 @@ def test_each_darknet_head_builds(rtx, name, tmp_path):
     assert_real_engine(edge_yolo.build(darknet.write(name, tmp_path)), "fp16")
 
 
+def test_tensorrt_takes_the_layers_that_the_model_of_each_head_lacks(rtx, tmp_path):
+    layers = [
+        ("crop", {"crop_height": 12, "crop_width": 16}),
+        darknet.conv(6, activation="ramp"),
+        darknet.conv(2, stride=2, activation="relu6"),
+        darknet.conv(4, activation="tanh"),
+        ("shortcut", {"from": (-2, -3), "activation": "relu"}),  # one narrower; one wider and larger
+        ("local", {"filters": 3, "size": 2, "stride": 2, "activation": "logistic"}),
+        ("connected", {"output": 9, "batch_normalize": 1, "activation": "leaky"}),
+        *darknet.detection(softmax=1),
+    ]
+    engine = edge_yolo.build(darknet.write("model", tmp_path, layers, (16, 20), channels=1), batch=2)
+    assert_real_engine(engine, "fp16")
+
+
 @pytest.mark.parametrize(
     ("flags", "batch", "smallest", "largest"),
     [

@@ -9,7 +9,6 @@ import pytest
 
 from edge_yolo import Detector
 from edge_yolo.building.prepare import prepare
-from edge_yolo.cli.main import main
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.hints import Hints
 from edge_yolo.darknet.convert import convert
@@ -22,20 +21,15 @@ def converted(cfg, tree_map=None, **hints):
     return convert(cfg, companion_files(cfg)[0], Hints(**hints), tree_map)
 
 
-def run_convert(*arguments):
-    with pytest.raises(SystemExit) as caught:
-        main(["convert", *map(str, arguments)])
-    return caught.value.code
-
-
-def test_the_written_file_describes_itself(tmp_path, capsys, caplog):
+def test_the_written_file_describes_itself(tmp_path, edge_yolo):
     cfg, out = models.write("v4", tmp_path), tmp_path / "elsewhere" / "model.onnx"
     (tmp_path / "parts.txt").write_text("nut\nbolt\ngear\n")
     options = "--names", tmp_path / "parts.txt", "--imgsz", 96
-    assert run_convert(cfg, cfg.with_suffix(".weights"), "-o", out, *options) == 0
-    assert "yolov4, 3 classes, input 96x96 or any multiple of 16, stretch" in capsys.readouterr().out
-    assert "Resize: stretch, because activation=mish" in caplog.text
-    assert "nms_kind=greedynms" in caplog.text
+    outcome = edge_yolo("convert", cfg, cfg.with_suffix(".weights"), "-o", out, *options)
+    assert outcome.status == 0
+    assert "yolov4, 3 classes, input 96x96 or any multiple of 16, stretch" in outcome.out
+    assert "Resize: stretch, because activation=mish" in outcome.err
+    assert "nms_kind=greedynms" in outcome.err
 
     frame = np.random.default_rng(0).integers(0, 256, (70, 130, 3), np.uint8)
     with Detector(out, backend="cpu") as written, Detector(cfg, backend="cpu", imgsz=96) as direct:
@@ -43,16 +37,20 @@ def test_the_written_file_describes_itself(tmp_path, capsys, caplog):
         np.testing.assert_array_equal(rows_of(written(frame)), rows_of(direct(frame)))
 
 
-def test_a_failed_conversion_changes_no_file(tmp_path, capsys):
+def test_a_failed_conversion_changes_no_file(tmp_path, edge_yolo):
     cfg, out = models.write("v3", tmp_path), tmp_path / "out.onnx"
     weights = cfg.with_suffix(".weights")
     content = weights.read_bytes()
     out.write_text("earlier")
-    assert run_convert(cfg, weights, "-o", weights) == 2
-    assert run_convert(weights, cfg, "-o", out) == 2
-    assert run_convert(cfg, cfg, "-o", out) == 2
+    for arguments, cause in (
+        ((cfg, weights, "-o", weights), "must end in .onnx"),
+        ((weights, cfg, "-o", out), "the .cfg first"),
+        ((cfg, cfg, "-o", out), "too short"),
+    ):
+        outcome = edge_yolo("convert", *arguments)
+        assert outcome.status == 2
+        assert cause in outcome.err
     assert (weights.read_bytes(), out.read_text()) == (content, "earlier")
-    assert "the .cfg first" in capsys.readouterr().err
 
 
 def test_the_resize_rule_is_stated_also_when_the_conversion_is_cached(tmp_path, caplog):
