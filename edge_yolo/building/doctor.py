@@ -15,7 +15,7 @@ from edge_yolo.cuda.compiler import find_nvcc, release_of, require_driver_for
 from edge_yolo.cuda.device import Device
 from edge_yolo.engine import machine
 from edge_yolo.engine.bindings import new_runtime, tensorrt_version
-from edge_yolo.engine.fixes import driver_fix, nvcc_fix, pycuda_fix, tensorrt_fix
+from edge_yolo.engine.fixes import driver_fix, nvcc_fix, package_fix, pycuda_fix, tensorrt_fix
 from edge_yolo.engine.store import require_writable
 from edge_yolo.engine.target import gpu_name
 from edge_yolo.graph.onnx_runtime import load_onnxruntime
@@ -58,6 +58,14 @@ def examine() -> list[Finding]:
     ]
 
 
+def backend_for_auto(findings: list[Finding]) -> str | None:
+    """What `--backend auto` gives here: "tensorrt", "cpu", or None for an error."""
+    if not gpu_is_expected():
+        return "cpu"
+    needed = [finding for finding in findings if finding.name in ("GPU", "TensorRT", "pycuda")]
+    return "tensorrt" if all(finding.status == "ok" for finding in needed) else None
+
+
 def _jetson() -> Finding:
     release = machine.l4t_release()
     if release is None:
@@ -76,11 +84,7 @@ def _package(module: str, distribution: str) -> Finding:
     except SetupError as error:
         return Finding(module, "problem", str(error).removesuffix(f" {error.fix}"), error.fix)
     except Exception as error:  # a package built for another NumPy fails in many ways
-        # JetPack 6's own packages are built for NumPy 1.
-        pin = " 'numpy<2'" if (machine.l4t_release() or (0,))[0] == 36 else ""
-        return Finding(
-            module, "problem", _one_line(error), f"Run: pip install --force-reinstall {distribution}{pin}"
-        )
+        return Finding(module, "problem", _one_line(error), package_fix(distribution))
 
 
 def _gpu_stack() -> list[Finding]:
@@ -149,11 +153,3 @@ def _cache() -> Finding:
 
 def _one_line(error: Exception) -> str:
     return " ".join(str(error).split())
-
-
-def backend_for_auto(findings: list[Finding]) -> str | None:
-    """What `--backend auto` gives here: "tensorrt", "cpu", or None for an error."""
-    if not gpu_is_expected():
-        return "cpu"
-    needed = [finding for finding in findings if finding.name in ("GPU", "TensorRT", "pycuda")]
-    return "tensorrt" if all(finding.status == "ok" for finding in needed) else None

@@ -17,11 +17,12 @@ from edge_yolo.core.overrides import overridden
 from edge_yolo.cuda.compiler import compiled_kernels
 from edge_yolo.cuda.device import Device
 from edge_yolo.engine.builder import Built, build_plan
+from edge_yolo.engine.digest import sha256
 from edge_yolo.engine.execution import Engine
 from edge_yolo.engine.manifest import CheckReport, Manifest
 from edge_yolo.engine.plugin import load_plugin, plugin_library, ready_parser
 from edge_yolo.engine.profile import Profile
-from edge_yolo.engine.store import save_engine, sha256
+from edge_yolo.engine.store import save_engine
 from edge_yolo.engine.target import Target
 from edge_yolo.graph.model import Model
 from edge_yolo.graph.plugin import with_plugin

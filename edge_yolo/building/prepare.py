@@ -1,6 +1,5 @@
 """From whatever names a model to its prepared ONNX. The result is cached, so a warm start imports no onnx."""
 
-import hashlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +17,7 @@ from edge_yolo.core.log import log
 from edge_yolo.core.names import load_names
 from edge_yolo.core.spec import ModelSpec
 from edge_yolo.darknet.fork import announce_choices
+from edge_yolo.engine.digest import sha256
 
 if TYPE_CHECKING:
     from edge_yolo.graph.model import Model
@@ -43,7 +43,7 @@ def prepare(reference: PathLike, hints: Hints) -> Prepared:
 
     def make() -> tuple[Prepared, bool]:
         model, self_contained = _read_model(path, sources, hints)
-        digest = hashlib.sha256(model.proto.SerializeToString(deterministic=True)).hexdigest()
+        digest = sha256(model.proto.SerializeToString(deterministic=True))
         return Prepared(model.to_bytes(), model.spec, digest), self_contained
 
     companions = (os.fsencode(file.name) for file in sources[1:])  # a names file is chosen by its name

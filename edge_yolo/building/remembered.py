@@ -1,7 +1,6 @@
 """Results of graph passes, kept on disk so that a warm start neither repeats them nor imports onnx."""
 
 import contextlib
-import hashlib
 import os
 from collections.abc import Callable, Iterable
 from functools import cache
@@ -12,6 +11,7 @@ import msgspec
 
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import cache_folder, write_whole
+from edge_yolo.engine.digest import sha256
 
 _Result = TypeVar("_Result")
 _ENTRIES_KEPT = 16  # of each kind; a board's disk is small
@@ -22,10 +22,7 @@ def remembered(
     kind: str, inputs: Iterable[bytes], result_type: type[_Result], make: Callable[[], tuple[_Result, bool]]
 ) -> _Result:
     """`make` gives the result, and whether it follows from `inputs` alone and so may be kept."""
-    key = hashlib.sha256(_code_digest())
-    for content in inputs:
-        key.update(hashlib.sha256(content).digest())
-    entry = cache_folder(kind) / key.hexdigest()
+    entry = cache_folder(kind) / sha256("".join([_code_digest(), *map(sha256, inputs)]).encode())
     # A cache that is damaged, read-only or full costs only time.
     with contextlib.suppress(OSError):
         os.utime(entry)
@@ -41,8 +38,8 @@ def remembered(
 
 
 @cache
-def _code_digest() -> bytes:
+def _code_digest() -> str:
     """Installs from git share a version number, so entries are keyed on the code that makes them."""
     package = Path(__file__).parents[1]
     files = (file for layer in _MAKERS for file in sorted((package / layer).rglob("*.py")))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
+    return sha256(b"".join(file.read_bytes() for file in files))

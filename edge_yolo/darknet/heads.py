@@ -37,11 +37,8 @@ class Detection(Head):
     def configure(self, earlier: Sequence[Layer]) -> None:
         section = self.section
         self.classes, self.boxes = section.count("classes", 1), section.count("num", 1)
-        self.side, self.sqrt, self.softmax = (
-            section.count("side", 7),
-            section.flag("sqrt"),
-            section.flag("softmax"),
-        )
+        self.side = section.count("side", 7)
+        self.sqrt, self.softmax = section.flag("sqrt"), section.flag("softmax")
         formula = f"{self.side} x {self.side} cells x (5 x {self.boxes} boxes + {self.classes} classes)"
         self.require_width(math.prod(self.shape), self.side**2 * (5 * self.boxes + self.classes), formula)
 
@@ -64,11 +61,8 @@ class AnchoredHead(Head):
 
     def read_anchors(self) -> list[tuple[float, float]]:
         section = self.section
-        self.classes, count, sides = (
-            section.count("classes", 20),
-            section.count("num", 1),
-            section.numbers("anchors"),
-        )
+        self.classes, count = section.count("classes", 20), section.count("num", 1)
+        sides = section.numbers("anchors")
         if len(sides) < 2 * count or min(sides) <= 0:
             raise section.error(
                 f"has num={count}, so it needs {2 * count} anchor numbers above 0; it lists {len(sides)}.",

@@ -150,10 +150,8 @@ class Shortcut(Layer):
     def write(self, graph: Writer, inputs: list[str], parameters: Parameters) -> str:
         total = inputs[0]
         for tensor, source in zip(inputs[1:], self.sources[1:], strict=True):
-            step, missing = (
-                source.shape.width // self.shape.width,
-                self.shape.channels - source.shape.channels,
-            )
+            step = source.shape.width // self.shape.width
+            missing = self.shape.channels - source.shape.channels
             if step > 1:
                 tensor = graph.slice(graph.slice(tensor, 2, 0, step=step), 3, 0, step=step)
             if missing < 0:

@@ -20,7 +20,7 @@ def tensorrt_fix() -> str:
 
 def tensorrt_import_fix(cause: str) -> str:
     # JetPack 6's TensorRT links to this library, and some of its images leave the package out.
-    if "libnvdla_compiler" in cause and (machine.l4t_release() or (0,))[0] == 36:
+    if "libnvdla_compiler" in cause and _on_jetpack_6():
         return "Run: sudo apt install nvidia-l4t-dla-compiler (for a container, on its host)"
     return tensorrt_fix()
 
@@ -52,3 +52,13 @@ def driver_fix() -> str:
     if machine.is_jetson():
         return "Run: sudo usermod -aG video,render $USER, and log in again. Docker needs --runtime nvidia."
     return "Get nvidia-smi to work: install NVIDIA's driver, or reboot after an update. In Docker: --gpus all"
+
+
+def package_fix(distribution: str) -> str:
+    pin = " 'numpy<2'" if _on_jetpack_6() else ""  # its own packages are built for NumPy 1
+    return f"Run: pip install --force-reinstall {distribution}{pin}"
+
+
+def _on_jetpack_6() -> bool:
+    release = machine.l4t_release()
+    return release is not None and release[0] == 36

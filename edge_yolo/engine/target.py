@@ -1,11 +1,10 @@
 """The TensorRT version and GPU that an engine is tied to."""
 
-import hashlib
-
 import msgspec
 
 from edge_yolo.cuda.device import Device
 from edge_yolo.engine.bindings import tensorrt_version
+from edge_yolo.engine.digest import sha256
 
 
 def gpu_name(device: Device) -> str:
@@ -22,7 +21,7 @@ class Target(msgspec.Struct, frozen=True):
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(msgspec.json.encode(self)).hexdigest()[:32]
+        return sha256(msgspec.json.encode(self))[:32]
 
     def runs_on(self, machine: "Target") -> bool:
         return self.tensorrt == machine.tensorrt and self.gpu in (None, machine.gpu)

@@ -62,13 +62,20 @@ class Network:
     def constant(self, name: str) -> NDArray[Any] | None:
         return onnx.numpy_helper.to_array(self.initializers[name]) if name in self.initializers else None
 
+    def constant_nodes(self) -> Arrays:
+        """The tensors of Constant nodes, for `rebuilt` to turn into initializers."""
+        return {
+            node.output[0]: onnx.numpy_helper.to_array(node.attribute[0].t)
+            for node in self.nodes
+            if node.op_type == "Constant" and node.attribute[0].name == "value"
+        }
+
     def downstream(self, sources: Iterable[str], through_shapes: bool = True) -> set[str]:
         """The sources and every tensor computed from them."""
         reached = set(sources)
         for node in self.nodes:
-            if (through_shapes or node.op_type not in ("Shape", "Size")) and not reached.isdisjoint(
-                reads(node)
-            ):
+            passes_on = through_shapes or node.op_type not in ("Shape", "Size")
+            if passes_on and not reached.isdisjoint(reads(node)):
                 reached.update(filter(None, node.output))
         return reached
 

@@ -13,7 +13,7 @@ from edge_yolo.building import int8_speed, making
 from edge_yolo.building.check.images import built_in_frames
 from edge_yolo.cuda.device import Device
 from edge_yolo.engine.bindings import logger
-from edge_yolo.engine.store import sha256
+from edge_yolo.engine.digest import sha256
 from tests.building.builds import edit_manifest, manifest_of, pair, run, trtexec
 from tests.exports import save_export
 from tests.matching import rows_of, unmatched

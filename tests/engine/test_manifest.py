@@ -9,9 +9,9 @@ from edge_yolo.building.describe import describe
 from edge_yolo.building.prepare import prepare
 from edge_yolo.core.errors import ModelError
 from edge_yolo.core.hints import Hints
+from edge_yolo.engine.digest import sha256
 from edge_yolo.engine.manifest import CheckReport, Manifest, Sighting, StoredCheck
 from edge_yolo.engine.profile import Profile
-from edge_yolo.engine.store import sha256
 from edge_yolo.engine.target import Target
 from tests.damage import RANDOMS, with_a_value_changed, with_a_word_changed
 

@@ -52,9 +52,8 @@ def compare(
     for original, built in zip(expected, seen, strict=True):
         forward, backward = _pair_up(original, built, threshold), _pair_up(built, original, threshold)
         # Duplicates from a failed NMS all have a counterpart, so only their number gives them away.
-        surplus = int((boxes_of(built)[:, 4] >= threshold).sum()) - int(
-            (boxes_of(original)[:, 4] >= threshold * _MATCH_SCORE_RATIO).sum()
-        )
+        strong = int((boxes_of(built)[:, 4] >= threshold).sum())
+        surplus = strong - int((boxes_of(original)[:, 4] >= threshold * _MATCH_SCORE_RATIO).sum())
         lost, new = lost + forward.unmatched, new + max(backward.unmatched, surplus)
         shifts += forward.shifts.tolist()
         overlaps += forward.overlaps.tolist()

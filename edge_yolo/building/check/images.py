@@ -1,6 +1,7 @@
 """The pictures that a build is checked and calibrated on."""
 
 import itertools
+import math
 from collections.abc import Iterator
 
 from edge_yolo.core.detections import Detections
@@ -51,8 +52,4 @@ def check_frames(source: PathLike | None, spec: InputSpec) -> list[Frame]:
 
 def _shrunk(frame: Frame, spec: InputSpec) -> Frame:
     at = place(spec, frame.size, spec.size)
-    return Frame((to_bgr(frame, min(frame.size, (at.height, at.width), key=_area)).copy(),))
-
-
-def _area(size: tuple[int, int]) -> int:
-    return size[0] * size[1]
+    return Frame((to_bgr(frame, min(frame.size, (at.height, at.width), key=math.prod)).copy(),))

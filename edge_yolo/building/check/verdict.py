@@ -38,13 +38,8 @@ class SelfCheck:
     def __init__(
         self, onnx: bytes, spec: ModelSpec, profile: Profile, frames: Sequence[Frame], origin: object
     ) -> None:
-        self._onnx, self._spec, self._profile, self._frames, self._origin = (
-            onnx,
-            spec,
-            profile,
-            frames,
-            origin,
-        )
+        self._onnx, self._spec, self._profile = onnx, spec, profile
+        self._frames, self._origin = frames, origin
         self._conf = spec.defaults.conf
         self._expected = sight_onnx(onnx, spec, profile, frames, floor=0.0)
         self._floor = floor_for(self._expected, self._conf)

@@ -50,12 +50,8 @@ class _Trial:
         batch, _, height, width = pictures.shape
         for name, values in heads.items():
             _, channels, rows, columns = self._shapes[name]
-            if values.shape != (
-                batch,
-                channels,
-                rows * height // self.size[0],
-                columns * width // self.size[1],
-            ):
+            grid = rows * height // self.size[0], columns * width // self.size[1]
+            if values.shape != (batch, channels, *grid):
                 return None
         return heads
 

@@ -71,41 +71,38 @@ def normalised(proto: onnx.ModelProto, origin: object) -> tuple[Network, list[st
     proto.ir_version = min(max(proto.ir_version, _IR_VERSIONS[0]), _IR_VERSIONS[1])
     network = Network(proto)
 
-    inputs = [value for value in proto.graph.input if value.name not in network.initializers]
-    dims = (
-        [dim.dim_value if dim.dim_value > 0 else None for dim in inputs[0].type.tensor_type.shape.dim]
-        if inputs
-        else []
-    )
-    is_float = len(inputs) == 1 and inputs[0].type.tensor_type.elem_type == TensorProto.FLOAT
-    if not (is_float and len(dims) == 4 and (dims[1] in (3, None) or dims[3] == 3)):
-        taken = ", ".join(onnx.helper.printable_value_info(value) for value in inputs) or "nothing"
-        raise ModelError(
-            f"{origin}: this is not a YOLO detector that edge-yolo knows: it takes {taken}, not one float "
-            "picture of 3 x height x width. Export a detection model with its trainer's defaults."
-        )
+    picture, dims = _picture_input(network, origin)
 
-    constants = {
-        node.output[0]: numpy_helper.to_array(node.attribute[0].t)
-        for node in network.nodes
-        if node.op_type == "Constant" and node.attribute[0].name == "value"
-    }
     # Prefixes keep the exporter's names apart from the ones that our passes add.
     names = {name: f"_{name}" for name in network.producer if name == INPUT_NAME or name.startswith("head")}
     nodes = []
     if dims[1] != 3 and dims[3] == 3:
-        names[inputs[0].name] = "images:nhwc"
+        names[picture] = "images:nhwc"
         nodes.append(onnx.helper.make_node("Transpose", [INPUT_NAME], ["images:nhwc"], perm=[0, 2, 3, 1]))
         dims = [dims[0], 3, dims[1], dims[2]]
     else:
-        names[inputs[0].name] = INPUT_NAME
+        names[picture] = INPUT_NAME
     nodes += [rewired(node, names) for node in _in_running_order(network, origin)]
     return network.rebuilt(
         nodes,
         [float_tensor(INPUT_NAME, [dims[0], 3, *dims[2:]])],
         [names.get(name, name) for name in network.outputs],
-        {names.get(name, name): value for name, value in constants.items()},
+        {names.get(name, name): value for name, value in network.constant_nodes().items()},
     ), notes
+
+
+def _picture_input(network: Network, origin: object) -> tuple[str, list[int | None]]:
+    """The one input's name and its four dimensions, of which None is a free one."""
+    inputs = [value for value in network.proto.graph.input if value.name not in network.initializers]
+    if len(inputs) == 1 and inputs[0].type.tensor_type.elem_type == TensorProto.FLOAT:
+        dims = [dim.dim_value if dim.dim_value > 0 else None for dim in inputs[0].type.tensor_type.shape.dim]
+        if len(dims) == 4 and (dims[1] in (3, None) or dims[3] == 3):
+            return inputs[0].name, dims
+    taken = ", ".join(onnx.helper.printable_value_info(value) for value in inputs) or "nothing"
+    raise ModelError(
+        f"{origin}: this is not a YOLO detector that edge-yolo knows: it takes {taken}, not one float "
+        "picture of 3 x height x width. Export a detection model with its trainer's defaults."
+    )
 
 
 def _in_running_order(network: Network, origin: object) -> list[onnx.NodeProto]:

@@ -80,7 +80,7 @@ def _cut(network: Network, input_shape: Shape, metadata: Metadata, hints: Hints,
         return None
     shapes = dense.traced_shapes(input_shape)
     masks, levels = split_prototypes(dense, shapes, find_heads(dense, shapes, size))
-    if not levels or _beside_heads(dense, [*chain(*levels), *filter(None, [masks])]):
+    if not levels or _bypassing_heads(dense, [*chain(*levels), *filter(None, [masks])]):
         return None
     read = _read_head(dense, shapes, levels, masks, stated_task(metadata, hints, path), hints, path)
     if read is None:
@@ -106,7 +106,7 @@ def _cut(network: Network, input_shape: Shape, metadata: Metadata, hints: Hints,
     return _packaged(free.network, shapes, with_metadata(spec, metadata))
 
 
-def _beside_heads(dense: Network, grids: Sequence[Grid]) -> set[str]:
+def _bypassing_heads(dense: Network, grids: Sequence[Grid]) -> set[str]:
     """Tensors that carry the picture into the tail other than through a head."""
     heads = {grid.tensor for grid in grids}
     tail = dense.downstream(heads, through_shapes=False)

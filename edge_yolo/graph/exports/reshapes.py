@@ -132,10 +132,8 @@ class _Rewriter:
         axes = self._network.constant(node.input[3]) if len(node.input) > 3 else None
         if ends is not None:
             along = np.arange(len(ends)) if axes is None else axes
-            sizes, growth = (
-                np.take(self._shapes[node.input[0]], along),
-                np.take(self._growth(node.input[0]), along),
-            )
+            sizes = np.take(self._shapes[node.input[0]], along)
+            growth = np.take(self._growth(node.input[0]), along)
             node.input[2] = f"{node.output[0]}:ends"
             opened = np.where((ends >= sizes) & (growth > 1), np.iinfo(ends.dtype).max, ends)
             self._constants[node.input[2]] = opened.astype(ends.dtype)

@@ -16,13 +16,13 @@ from edge_yolo.ops.packed_head import reach
 def stored_model(proto: onnx.ModelProto, spec_json: str, path: Path) -> Model:
     spec = ModelSpec.from_json(spec_json, path)
     try:
-        _try(Network(proto), spec)
+        _trial_run(Network(proto), spec)
     except InputError as error:
         raise damaged_spec(path, f"it does not suit the graph: {str(error).rstrip('.')}") from None
     return Model(proto, spec)
 
 
-def _try(network: Network, spec: ModelSpec) -> None:
+def _trial_run(network: Network, spec: ModelSpec) -> None:
     if network.inputs != [INPUT_NAME]:
         raise RunError(f"the inputs are {network.inputs}")
     declared = network.proto.graph.input[0].type.tensor_type

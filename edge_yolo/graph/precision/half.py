@@ -24,35 +24,14 @@ _HALF_SCALES_OPSET = 19  # before it, Q/DQ take and give FP32 only
 
 # Sums over many values, powers and whatever is unknown are left out, and so stay FP32.
 _HALF_OPS = {
-    *(
-        "Conv",
-        "ConvTranspose",
-        "Gemm",
-        "MatMul",
-        "BatchNormalization",
-        "Add",
-        "Sub",
-        "Mul",
-        "Div",
-        "Max",
-        "Min",
-    ),
-    *("Clip", "Elu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "PRelu", "Relu", "Sigmoid", "Softmax"),
-    *("Softplus", "Tanh", "AveragePool", "GlobalAveragePool", "MaxPool", "Resize", "Concat", "DepthToSpace"),
-    *(
-        "Expand",
-        "Flatten",
-        "Gather",
-        "Identity",
-        "Pad",
-        "Reshape",
-        "Slice",
-        "SpaceToDepth",
-        "Split",
-        "Squeeze",
-    ),
-    *("Tile", "Transpose", "Unsqueeze"),
-}
+    "Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization",
+    "Add", "Sub", "Mul", "Div", "Max", "Min",
+    "Clip", "Elu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "PRelu", "Relu", "Sigmoid", "Softmax",
+    "Softplus", "Tanh",
+    "AveragePool", "GlobalAveragePool", "MaxPool", "Resize",
+    "Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "Identity", "Pad", "Reshape", "Slice",
+    "SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze",
+}  # fmt: skip
 
 
 class Halved(NamedTuple):
@@ -81,11 +60,7 @@ def with_half_scales(model: Model) -> Model:
         ) from None
     proto.ir_version = max(proto.ir_version, 9)
     network = Network(proto)
-    constants = {
-        node.output[0]: onnx.numpy_helper.to_array(node.attribute[0].t)
-        for node in network.nodes
-        if node.op_type == "Constant" and node.attribute[0].name == "value"
-    }
+    constants = network.constant_nodes()
     # The converter's shape inference writes its own names for the outputs' free dimensions.
     return Model(network.rebuilt(outputs=model.proto.graph.output, constants=constants).proto, model.spec)
 
@@ -98,10 +73,9 @@ def halved(model: Model, peaks: Mapping[str, float], shapes: Mapping[str, Shape]
     trunk = _trunk(network, shapes, model.spec.input.size)
     wanted, out_of_range = set(), []
     for node in network.nodes:
-        data = [*_data_inputs(node, floats), *floats.intersection(node.output)]
         if not (node.op_type in QDQ or (node.op_type in _HALF_OPS and trunk.intersection(node.output))):
             continue
-        if unfit.isdisjoint(data):
+        if unfit.isdisjoint(_data_tensors(node, floats)):
             wanted.add(node.output[0])
         elif node.op_type not in QDQ:
             out_of_range.append(layer_name(node))
@@ -116,8 +90,10 @@ def _trunk(network: Network, shapes: Mapping[str, Shape], size: Size) -> set[str
     return network.upstream([*feature_maps(network, shapes, size), *dense]) & network.pixel_dependent
 
 
-def _data_inputs(node: onnx.NodeProto, floats: set[str]) -> list[str]:
-    return [name for name in (node.input[:1] if node.op_type == "Resize" else node.input) if name in floats]
+def _data_tensors(node: onnx.NodeProto, floats: set[str]) -> list[str]:
+    """The inputs and outputs that have the layer's own type. A Resize's scales are FP32 whatever that is."""
+    inputs = node.input[:1] if node.op_type == "Resize" else node.input
+    return [name for name in (*inputs, *node.output) if name in floats]
 
 
 def _unfit_constants(network: Network, floats: set[str]) -> set[str]:
@@ -167,13 +143,7 @@ def _converted(network: Network, floats: set[str], wanted: set[str]) -> onnx.Mod
         copy = rewired(node, {})
         if node.output[0] in wanted:
             born_half.update(floats.intersection(node.output))
-            copy = rewired(
-                node,
-                {
-                    name: _half(name)
-                    for name in (*_data_inputs(node, floats), *floats.intersection(node.output))
-                },
-            )
+            copy = rewired(node, {name: _half(name) for name in _data_tensors(node, floats)})
         elif node.op_type == "Shape" and node.input[0] in born_half:
             copy.input[0] = _half(node.input[0])
         nodes += [copy, *(_twin(name, name in born_half) for name in node.output if name in floats)]

@@ -64,7 +64,7 @@ def dequantised(model: Model) -> Model:
 
 
 def _is_integer_op(node: onnx.NodeProto) -> bool:
-    return any(part in node.op_type for part in ("uantize", "QLinear", "QGemm", "Integer"))
+    return any(part in node.op_type for part in ("Quantize", "Dequantize", "QLinear", "QGemm", "Integer"))
 
 
 def _is_symmetric_qdq(network: Network, node: onnx.NodeProto) -> bool:

@@ -21,19 +21,9 @@ from edge_yolo.graph.precision.ranges import Ranges
 _LEVELS = 127
 _COMMUTING_OPS = ("Concat", "Identity", "MaxPool", "Resize", "Slice", "Split")
 _ACTIVATION_OPS = (
-    *(
-        "BatchNormalization",
-        "Clip",
-        "HardSigmoid",
-        "HardSwish",
-        "LeakyRelu",
-        "Mish",
-        "Mul",
-        "Relu",
-        "Sigmoid",
-    ),
-    *("Softplus", "Tanh"),
-)
+    "BatchNormalization", "Clip", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "Mul", "Relu", "Sigmoid",
+    "Softplus", "Tanh",
+)  # fmt: skip
 
 
 def quantisable(model: Model, shapes: Mapping[str, Shape]) -> list[onnx.NodeProto]:

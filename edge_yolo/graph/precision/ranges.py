@@ -1,4 +1,4 @@
-"""How large a network's FP32 tensors get on real pictures. Only one picture is in memory at a time."""
+"""How large a network's float tensors get on real pictures. Only one picture is in memory at a time."""
 
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx.helper import make_node
+from onnx.helper import make_node, tensor_dtype_to_np_dtype
 
 from edge_yolo.graph.model import INPUT_NAME
 from edge_yolo.graph.network import Network
@@ -17,6 +17,7 @@ _BINS = 1 << (31 - _DROPPED_BITS)
 _BIN_CENTRES = ((np.arange(_BINS, dtype=np.uint32) << _DROPPED_BITS) + (1 << _DROPPED_BITS - 1)).view(
     np.float32
 )
+_FLOAT_TYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16)
 _COUNTED_WHOLE = 1 << 16
 _COUNTED_STEP = 7  # larger tensors are sampled, at a prime step so as to fall on every column
 
@@ -43,25 +44,31 @@ def element_types(network: Network) -> dict[str, int]:
 def measure(
     network: Network, pictures: Iterable[NDArray[np.float32]], counted: Collection[str] = ()
 ) -> Ranges:
-    """`pictures` are network inputs. The tensors in `counted` also get a histogram."""
+    """`pictures` are network inputs. The FP32 tensors in `counted` also get a histogram."""
     types = element_types(network)
-    floats = sorted(name for name in network.pixel_dependent if types.get(name) == onnx.TensorProto.FLOAT)
-    probes = [
-        make_node(reduction, [name], [f"{name}:{reduction}"], keepdims=0)
-        for name in floats
-        for reduction in ("ReduceMax", "ReduceMin")
-    ]
-    extremes = [probe.output[0] for probe in probes]
-    run = network.rebuilt([*network.nodes, *probes], outputs=[*extremes, *counted]).runner()
+    floats = sorted(name for name in network.pixel_dependent if types.get(name) in _FLOAT_TYPES)
+    probes = [probe for name in floats for probe in _peak_probe(name)]
+    peak_names = [f"{name}:peak" for name in floats]
+    run = network.rebuilt([*network.nodes, *probes], outputs=[*peak_names, *counted]).runner()
+    input_type = tensor_dtype_to_np_dtype(types[INPUT_NAME])
 
     seen, peaks = 0, np.zeros(len(floats))
     counts = {name: np.zeros(_BINS, np.int64) for name in counted}
     for picture in pictures:
-        values = run({INPUT_NAME: picture})
-        peaks = np.fmax(peaks, np.abs([values[name] for name in extremes]).reshape(-1, 2).max(axis=1))
+        values = run({INPUT_NAME: picture.astype(input_type, copy=False)})
+        peaks = np.fmax(peaks, [values[name] for name in peak_names])
         for name, bins in counts.items():
             step = _COUNTED_STEP if values[name].size > _COUNTED_WHOLE else 1
             magnitudes = np.abs(values[name].ravel()[seen % step :: step])
             bins += np.bincount(magnitudes.view(np.uint32) >> _DROPPED_BITS, minlength=_BINS)
         seen += 1
     return Ranges(seen, dict(zip(floats, peaks.tolist(), strict=True)), counts)
+
+
+def _peak_probe(name: str) -> list[onnx.NodeProto]:
+    """Widened first, so that a value past FP16's limit is read as it is."""
+    return [
+        make_node("Cast", [name], [f"{name}:wide"], to=onnx.TensorProto.FLOAT),
+        make_node("Abs", [f"{name}:wide"], [f"{name}:magnitudes"]),
+        make_node("ReduceMax", [f"{name}:magnitudes"], [f"{name}:peak"], keepdims=0),
+    ]
