@@ -11,12 +11,13 @@ import sys
 import threading
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import typer
 
 from edge_yolo.core.credentials import masked
 from edge_yolo.core.errors import EdgeYoloError
+from edge_yolo.core.files import unwritable
 
 COMMANDS = (
     "demo",
@@ -29,9 +30,9 @@ COMMANDS = (
     "eval",
     "anchors",
     "profile",
-)  # fmt: skip
+)
 
-INTERRUPTED = 130
+_INTERRUPTED, _BUG = 130, 3  # exit statuses
 
 Debug = Annotated[bool, typer.Option("--debug", help="Show a traceback with any error.")]
 
@@ -50,16 +51,24 @@ def main(arguments: list[str] | None = None) -> None:
         app.command(name)(_as_typer_command(importlib.import_module(f"edge_yolo.cli.{name}").command))
     # With stdout closed, a command that prints gets its message, and any other works.
     sys.stdout = sys.stdout or open(os.devnull)  # noqa: PTH123, SIM115
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: PTH123, SIM115 - or print() would use stdout
     try:
         app(arguments, prog_name="edge-yolo")
-    except OSError as error:  # from --help; commands report their own
-        sys.stdout = None  # or Python would try it again at exit
-        print(f"edge-yolo: error: stdout: cannot be written: {error.strerror or error}.", file=sys.stderr)
-        sys.exit(EdgeYoloError.exit_status)
+    except OSError as error:
+        _exit_for_lost_help(error)
     except SystemExit as ending:
+        if isinstance(ending.__context__, BrokenPipeError):  # typer turns this one into a silent exit
+            _exit_for_lost_help(ending.__context__)
         if arguments is None and isinstance(ending.code, int):  # the process is ours to end
             _leave_frozen_cameras(ending.code)
         raise
+
+
+def _exit_for_lost_help(error: OSError) -> NoReturn:
+    """For --help and --version. Commands report their own failed writes."""
+    sys.stdout = None  # or Python would try it again at exit
+    print(f"edge-yolo: error: {unwritable('stdout', error)}", file=sys.stderr)
+    sys.exit(EdgeYoloError.exit_status)
 
 
 def _leave_frozen_cameras(status: int) -> None:
@@ -125,9 +134,9 @@ def _as_typer_command(command: Callable[..., None]) -> Callable[..., None]:
 
 def _explain(error: BaseException) -> tuple[str, int]:
     if isinstance(error, KeyboardInterrupt):
-        return "interrupted.", INTERRUPTED
+        return "interrupted.", _INTERRUPTED
     if isinstance(error, EdgeYoloError):
         return f"error: {error}", error.exit_status
     if isinstance(error, OSError):
         return f"error: {error}", EdgeYoloError.exit_status
-    return f"unexpected {type(error).__name__}: {error}. Run it again with --debug, and report a bug.", 3
+    return f"unexpected {type(error).__name__}: {error}. Run it again with --debug, and report a bug.", _BUG

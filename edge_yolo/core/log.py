@@ -2,14 +2,17 @@
 
 import logging
 import sys
+from contextlib import suppress
 
 
 class _StderrUnlessConfigured(logging.Handler):
     """The backend in use must be stated even in a program that never set up logging."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        if not logging.getLogger().handlers:
-            level = "" if record.levelno <= logging.INFO else f"{record.levelname.lower()}: "
+        if log.handlers != [self] or logging.getLogger().handlers or sys.stderr is None:
+            return
+        level = "" if record.levelno <= logging.INFO else f"{record.levelname.lower()}: "
+        with suppress(OSError):  # a log on a full disk must not stop the cameras
             print(f"edge-yolo: {level}{record.getMessage()}", file=sys.stderr)
 
 

@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -7,6 +8,11 @@ import pytest
 from edge_yolo.cli import detect_run
 from edge_yolo.cli.main import COMMANDS
 from edge_yolo.core.errors import CheckError, InputError
+
+
+def program(*arguments, **options):
+    command = [sys.executable, "-m", "edge_yolo", *arguments]
+    return subprocess.run(command, stderr=subprocess.PIPE, text=True, **options)
 
 
 def test_help_lists_every_command_and_imports_nothing_heavy():
@@ -42,12 +48,21 @@ def test_a_failure_is_one_line_unless_debugging(edge_yolo, monkeypatch, error, s
 )
 def test_a_full_or_closed_stdout_gets_one_line(arguments, closed):
     with open("/dev/full", "w") as full:  # noqa: PTH123
-        run = subprocess.run(
-            [sys.executable, "-m", "edge_yolo", *arguments],
-            stdout=full,
-            stderr=subprocess.PIPE,
-            text=True,
-            preexec_fn=lambda: closed and os.close(1),
-        )
+        run = program(*arguments, stdout=full, preexec_fn=lambda: closed and os.close(1))
     assert (run.returncode, run.stderr.count("\n")) == (2, 1)
     assert "stdout: cannot be written" in run.stderr
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["detect", "--help"], ["--version"]])
+def test_help_into_a_pipe_that_nobody_reads_gets_one_line(arguments):
+    reader, writer = os.pipe()
+    os.close(reader)
+    run = program(*arguments, stdout=writer)
+    os.close(writer)
+    assert (run.returncode, run.stderr) == (2, "edge-yolo: error: stdout: cannot be written: Broken pipe.\n")
+
+
+def test_with_stderr_closed_stdout_holds_only_the_results():
+    arguments = "detect", "demo", "demo://", "--duration", "0.01", "--backend", "cpu"
+    run = program(*arguments, stdout=subprocess.PIPE, preexec_fn=lambda: os.close(2))
+    assert (run.returncode, json.loads(run.stdout)["frame"]) == (0, 0)
