@@ -38,14 +38,15 @@ class Detections:
         """N x height x width, made anew on each use. `masks.crop(i)` is far cheaper."""
         return None if self.masks is None else self.masks.full()
 
-    def take(self, rows: NDArray[np.intp]) -> "Detections":
-        """These detections only, in this order, with all that belongs to each."""
+    def take(self, rows: NDArray[np.intp] | NDArray[np.bool_] | list[int]) -> "Detections":
+        """These detections only, by positions or by a flag for each, with all that belongs to them."""
+        positions = np.arange(len(self))[rows]
         arrays: dict[str, Any] = {
-            name: value[rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)
+            name: value[positions] for name, value in vars(self).items() if isinstance(value, np.ndarray)
         }
         masks = self.masks
         if masks is not None:
-            masks = Masks([masks.patches[row] for row in rows.tolist()], masks.size)
+            masks = Masks([masks.patches[row] for row in positions.tolist()], masks.size)
         return replace(self, masks=masks, **arrays)
 
     def draw(self, frame: NDArray[np.uint8] | Frame) -> NDArray[np.uint8]:

@@ -3,11 +3,21 @@
 from numbers import Integral, Real
 
 import msgspec
+from msgspec.structs import force_setattr
 
 from edge_yolo.core.errors import InputError
 
 # Only this many of a frame's best (box, class) pairs enter NMS. Ultralytics has the same limit.
 MAX_CANDIDATES = 30_000
+
+_PLAIN_TYPES = {
+    "conf": float,
+    "iou": float,
+    "hier": float,
+    "max_det": int,
+    "multi_label": bool,
+    "agnostic": bool,
+}
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -27,3 +37,8 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         max_det: object = self.max_det
         if not (isinstance(max_det, Integral) and 1 <= int(max_det) <= MAX_CANDIDATES):
             raise InputError(f"max_det is {max_det!r}; it must be a whole number from 1 to {MAX_CANDIDATES}.")
+        for (
+            name,
+            plain,
+        ) in _PLAIN_TYPES.items():  # NumPy's numbers could not be stored in a report or manifest
+            force_setattr(self, name, plain(getattr(self, name)))

@@ -117,6 +117,12 @@ def test_chosen_classes_alone_are_scored(tmp_path, evaluate):
     assert (result.map, [found.name for found in result.per_class]) == (pytest.approx(1), ["blue"])
 
 
+def test_numpys_numbers_serve_as_thresholds(tmp_path, evaluate):
+    given = {"conf": np.float64(0.5), "iou": np.float32(0.25), "max_det": np.int64(9), "agnostic": np.True_}
+    figures = evaluate(save_coco(tmp_path, ONE_OF_EACH), **given).to_dict()
+    assert given.items() <= json.loads(json.dumps(figures))["settings"].items()
+
+
 def test_an_image_of_another_size_than_its_labels_is_refused(tmp_path, evaluate):
     data = save_coco(tmp_path, ONE_OF_EACH)
     data.write_text(data.read_text().replace('"width": 96', '"width": 192', 1))
