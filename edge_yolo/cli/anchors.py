@@ -54,12 +54,16 @@ def command(
 
     if plot is not None and plot.suffix.lower() != ".png":
         raise InputError(f"{plot}: the plot is a PNG, so its name must end in .png.")
+    if spec and not model:
+        raise InputError(
+            f"--spec describes the model of --model. To compare with {spec}, pass it to --model."
+        )
     refuse_media_name("--json", json, "FILE.json")
     own = model_anchors(model, gather_hints(spec)) if model else None
     hints = gather_hints(imgsz=imgsz, resize=resize and resize.value)
     failures = Failures()
     dataset = read_dataset(data, images, split, usual_split="train", on_error=failures)
-    inputs = model_inputs(model, spec=spec) if model else [spec]
+    inputs = model_inputs(model, spec=spec) if model else []
     refuse_overwriting([json, plot], [*inputs, *dataset.label_files, *dataset.paths])
     study = study_anchors(dataset, k, hints, own, seed)
     write_each(

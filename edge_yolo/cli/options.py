@@ -10,6 +10,8 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
+from edge_yolo.core.errors import InputError
+
 
 class BackendChoice(str, Enum):
     auto = "auto"
@@ -113,6 +115,8 @@ class ThresholdFlags(HintFlags):
         if self.classes is not None:
             listed = filter(None, map(str.strip, self.classes.split(",")))
             given["classes"] = [int(entry) if entry.isdecimal() else entry for entry in listed]
+            if not given["classes"]:
+                raise InputError("--classes names no class. List some, as in person,2, or leave it out.")
         return given
 
 

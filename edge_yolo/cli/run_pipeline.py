@@ -11,6 +11,7 @@ from edge_yolo.cli.session import Session, counted, fitted
 from edge_yolo.core.credentials import SCHEME
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.log import log
+from edge_yolo.core.names import BUILT_IN_NAMES
 from edge_yolo.core.overwriting import STDOUT, refuse_overwriting
 from edge_yolo.core.spec import Size
 from edge_yolo.detector import Detector
@@ -34,7 +35,7 @@ class PipelineRun:
         self._duration_s, self._failures = duration_s, Failures()
         self._model = self._file_or_word(self._pipeline.model, "demo")
         self._keywords: dict[str, Any] = self._pipeline.detector.given()
-        for key, words in (("names", ("coco", "voc")), ("spec", ())):
+        for key, words in (("names", BUILT_IN_NAMES), ("spec", ())):
             if isinstance(self._keywords.get(key), str):
                 self._keywords[key] = self._file_or_word(self._keywords[key], *words)
         if self._keywords.get("fit") in ("true", "false"):

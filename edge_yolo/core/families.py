@@ -1,5 +1,6 @@
 """Each generation as a preset: its rules, its input and its own defaults."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from edge_yolo.core.errors import ModelError
@@ -8,6 +9,11 @@ from edge_yolo.core.settings import Settings
 from edge_yolo.core.spec import InputSpec, ModelSpec, Size
 
 Anchors = tuple[tuple[tuple[float, float], ...], ...]  # by level, finest first; (width, height) in pixels
+
+
+def paired_anchors(levels: Iterable[Sequence[float]]) -> Anchors:
+    """From width, height, width, height... for each level, as YOLOv5 writes them."""
+    return tuple(tuple(zip(sides[::2], sides[1::2], strict=True)) for sides in levels)
 
 
 class Family(NamedTuple):
@@ -53,7 +59,7 @@ _COCO_ANCHORS = [[10, 13, 16, 30, 33, 23], [30, 61, 62, 45, 59, 119], [116, 90, 
 _V4_ANCHORS = [[12, 16, 19, 36, 40, 28], [36, 75, 76, 55, 72, 146], [142, 110, 192, 243, 459, 401]]
 
 # Name: the family that it implies, and width, height, width, height... for each level.
-ANCHOR_PRESETS: dict[str, tuple[str, Any]] = {
+ANCHOR_PRESETS: dict[str, tuple[str, Sequence[Sequence[float]]]] = {
     "yolov2": (
         "yolov2",
         _in_cells(0.57273, 0.677385, 1.87446, 2.06253, 3.33843, 5.47434, 7.88282, 3.52778, 9.77052, 9.16828),

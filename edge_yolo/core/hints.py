@@ -1,5 +1,6 @@
 """What a user says about a model that its file cannot say."""
 
+import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,11 +10,11 @@ import msgspec
 from msgspec.structs import replace
 
 from edge_yolo.core.errors import InputError
-from edge_yolo.core.families import ANCHOR_PRESETS, Anchors
+from edge_yolo.core.families import ANCHOR_PRESETS, Anchors, paired_anchors
 from edge_yolo.core.files import PathLike
 from edge_yolo.core.head import Task
 from edge_yolo.core.limits import MAX_SIDE
-from edge_yolo.core.names import load_names, names_in_order
+from edge_yolo.core.names import BUILT_IN_NAMES, load_names, names_in_order
 from edge_yolo.core.spec import ModelSpec, Resize, Size
 
 SPEC_FILE_VERSION = 1
@@ -114,7 +115,7 @@ def names_file_of(spec: Path) -> Path | None:
     from edge_yolo.core.yaml_files import read_yaml
 
     names = read_yaml(spec).get("names")
-    return spec.parent / names if isinstance(names, str) and names not in ("coco", "voc") else None
+    return spec.parent / names if isinstance(names, str) and names not in BUILT_IN_NAMES else None
 
 
 def _read_spec_file(path: Path) -> Hints:
@@ -134,13 +135,16 @@ def _read_spec_file(path: Path) -> Hints:
         family, anchors = ANCHOR_PRESETS[anchors]
         known.setdefault("family", family)
     if anchors is not None:
-        known["anchors"] = _paired(anchors, path)
+        known["anchors"] = _read_anchors(anchors, path)
     if "nc" in document:  # a YOLOv5 model YAML
         known.setdefault("classes", document["nc"])
         if anchors:
             known.setdefault("family", "yolov5")
     if "imgsz" in known:
-        known["imgsz"] = parse_size(known["imgsz"])
+        try:
+            known["imgsz"] = parse_size(known["imgsz"])
+        except InputError as error:
+            raise InputError(f"{path}: imgsz: {error}") from None
     if isinstance(names := known.get("names"), str):
         known["names"] = load_names(names_file_of(path) or names)
     elif names is not None:
@@ -151,16 +155,17 @@ def _read_spec_file(path: Path) -> Hints:
         raise InputError(f"{path}: {str(error).replace('$.', '')}.") from None
 
 
-def _paired(levels: Any, path: Path) -> Anchors:
+def _read_anchors(levels: Any, path: Path) -> Anchors:
     """Each level may be flat, as YOLOv5 writes it, or a list of pairs."""
     try:
         rows = msgspec.convert(levels, list[list[float | tuple[float, float]]], strict=False)
     except msgspec.ValidationError:
         rows = []
     flat = [[side for item in row for side in (item if isinstance(item, tuple) else [item])] for row in rows]
-    if not flat or not all(row and len(row) % 2 == 0 and min(row) > 0 for row in flat):
+    in_pairs = flat and all(row and len(row) % 2 == 0 for row in flat)
+    if not in_pairs or not all(0 < side < math.inf for row in flat for side in row):
         raise InputError(
             f"{path}: 'anchors' needs one list of widths and heights in pixels for each level, finest first, "
             f"such as [[10, 13, 16, 30], [30, 61, 62, 45]], or one of {', '.join(ANCHOR_PRESETS)}."
         )
-    return tuple(tuple(zip(row[::2], row[1::2], strict=True)) for row in flat)
+    return paired_anchors(flat)

@@ -7,7 +7,7 @@ from typing import Any
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import PathLike, read_text
 
-_BUILT_IN = {
+BUILT_IN_NAMES = {
     "coco": (
         "person,bicycle,car,motorcycle,airplane,bus,train,truck,boat,traffic light,fire hydrant,stop sign,"
         "parking meter,bench,bird,cat,dog,horse,sheep,cow,elephant,bear,zebra,giraffe,backpack,umbrella,"
@@ -28,8 +28,8 @@ def load_names(given: PathLike | Sequence[str]) -> tuple[str, ...]:
     """From "coco" or "voc", a file with one name a line, a data set's YAML, or the names themselves."""
     if isinstance(given, Sequence) and not isinstance(given, str):
         return tuple(map(str, given))
-    if str(given) in _BUILT_IN:
-        return tuple(_BUILT_IN[str(given)].split(","))
+    if str(given) in BUILT_IN_NAMES:
+        return tuple(BUILT_IN_NAMES[str(given)].split(","))
     path = Path(given)
     if path.suffix.lower() in (".yaml", ".yml"):
         from edge_yolo.core.yaml_files import read_yaml

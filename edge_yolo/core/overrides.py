@@ -54,7 +54,7 @@ def _class_ids(choice: ClassChoice, spec: ModelSpec) -> tuple[int, ...]:
             chosen.add(int(entry))
         else:
             raise InputError(f"classes: the model has no class {entry!r}. {_advice(str(entry), spec)}")
-    tree = spec.head.tree
+    tree = spec.head.tree  # a mapped node's score already takes in its descendants
     return tuple(sorted(tree.with_descendants(chosen) if tree and not tree.mapped else chosen))
 
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import msgspec
 
 from edge_yolo.core.errors import InputError, ModelError
-from edge_yolo.core.families import Anchors
+from edge_yolo.core.families import Anchors, paired_anchors
 from edge_yolo.core.files import PathLike
 from edge_yolo.core.limits import MAX_LAYERS
 from edge_yolo.core.spec import Size
@@ -211,6 +211,6 @@ def _anchors(path: Path, document: _Document, levels: int) -> Anchors | None:
             f"{path}: the head has {levels} levels, and the rows of 'anchors' hold {lengths} numbers. "
             "Give one row for each level, all with the same number of width, height pairs."
         )
-    anchors = [tuple(zip(row[::2], row[1::2], strict=True)) for row in document.anchors]
+    anchors = paired_anchors(document.anchors)
     first, last = (sum(width * height for width, height in row) for row in (anchors[0], anchors[-1]))
-    return tuple(anchors[::-1] if first > last else anchors)  # YOLOv5 also turns a coarse-first list round
+    return anchors[::-1] if first > last else anchors  # YOLOv5 also turns a coarse-first list round

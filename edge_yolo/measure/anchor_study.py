@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edge_yolo.core.errors import InputError
-from edge_yolo.core.families import ANCHOR_PRESETS, Anchors
+from edge_yolo.core.families import ANCHOR_PRESETS, FAMILIES, Anchors, paired_anchors
 from edge_yolo.core.hints import Hints, gather_hints, parse_size
 from edge_yolo.core.log import log
 from edge_yolo.core.spec import Size
@@ -92,7 +92,8 @@ def model_anchors(model: str, hints: Hints) -> ModelAnchors:
     """From any MODEL, a preset's name, a YOLOv5 YAML, or a .cfg, which needs no weights here."""
     suffix = Path(model).suffix.lower()
     if model in ANCHOR_PRESETS:
-        found = ModelAnchors(_in_pairs(ANCHOR_PRESETS[model][1]))
+        family, levels = ANCHOR_PRESETS[model]
+        found = ModelAnchors(paired_anchors(levels), None, FAMILIES[family].input.get("resize") == "stretch")
     elif suffix in (".yaml", ".yml"):
         described = gather_hints(spec=model)
         found = ModelAnchors(described.anchors or (), described.imgsz, described.resize == "stretch")
@@ -126,9 +127,5 @@ def _network_anchors(model: str, hints: Hints) -> ModelAnchors:
     from edge_yolo.building.describe import describe
 
     facts = describe(model, hints)
-    levels = _in_pairs(facts["anchors"] or [])
+    levels = paired_anchors(facts["anchors"] or [])
     return ModelAnchors(levels, parse_size(facts["imgsz"]), facts["resize"] == "stretch")
-
-
-def _in_pairs(levels: list[list[float]]) -> Anchors:
-    return tuple(tuple(zip(row[::2], row[1::2], strict=True)) for row in levels)

@@ -62,3 +62,16 @@ def test_the_plot_and_the_json_replace_no_input(edge_yolo):
     assert orange.sum() == pytest.approx(4 * np.pi * 7**2, rel=0.2)  # three anchors and the key
     for flags in (("--plot", "set/a.png"), ("--json", "set/a.txt")):
         assert "one of the inputs" in edge_yolo("anchors", "set", "-k", "3", *flags).err
+
+
+def test_a_spec_with_no_model_is_not_ignored(edge_yolo):
+    Path("m.yaml").write_text("imgsz: 96")
+    outcome = edge_yolo("anchors", "set", "-k", "3", "--spec", "m.yaml")
+    assert (outcome.status, outcome.out) == (2, "")
+    assert "--model" in outcome.err
+
+
+@pytest.mark.parametrize(("preset", "gain"), [("yolov4-tiny", (2, 3)), ("yolov3-tiny", (2, 2))])
+def test_a_preset_resizes_as_its_family_does(edge_yolo, preset, gain):
+    figures = json.loads(edge_yolo("anchors", "set", "--model", preset, "--imgsz", "192", "--json", "-").out)
+    assert figures["anchors"] == np.multiply(SIZES, gain).tolist()

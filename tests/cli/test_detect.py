@@ -77,6 +77,13 @@ def test_flags_reach_the_detector(detect):
         assert [found["label"] for found in detect("in/a.png", *flags).lines[0]["detections"]] == labels
 
 
+@pytest.mark.parametrize("listed", ["", " , "])
+def test_an_empty_list_of_classes_does_not_pass_for_an_empty_picture(detect, listed):
+    outcome = detect("in/a.png", "--classes", listed)
+    assert (outcome.status, outcome.out) == (2, "")
+    assert "--classes names no class" in outcome.err
+
+
 def test_a_cap_is_marked_on_each_frame_and_warned_of_once(detect):
     outcome = detect("in/a.png", "in/b.png", "in/a.png", "--max-det", "1")
     assert [line.get("capped") for line in outcome.lines] == [True, None, True]

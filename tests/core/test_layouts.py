@@ -4,16 +4,13 @@ import numpy as np
 import pytest
 
 from edge_yolo import ModelError
-from edge_yolo.core.families import ANCHOR_PRESETS
+from edge_yolo.core.families import ANCHOR_PRESETS, paired_anchors
 from edge_yolo.core.hints import Hints
 from edge_yolo.core.layouts import spec_from_outputs
 from edge_yolo.ops.select import select
 
 NAMES = {"names": "{0: 'a', 1: 'b', 2: 'c'}"}
-V5 = Hints(
-    family="yolov5",
-    anchors=tuple(tuple(zip(a[::2], a[1::2], strict=True)) for a in ANCHOR_PRESETS["yolov5"][1]),
-)
+V5 = Hints(family="yolov5", anchors=paired_anchors(ANCHOR_PRESETS["yolov5"][1]))
 
 
 def only_box(outputs, hints=None, metadata=None, size=(64, 96)):
