@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from edge_yolo.core.errors import CheckError, EdgeYoloError, InputError, ModelError, SetupError
     from edge_yolo.core.frame import Frame
     from edge_yolo.detector import Detector
-    from edge_yolo.measure.accuracy import evaluate
+    from edge_yolo.measure.accuracy.run import evaluate
     from edge_yolo.measure.profiling.run import profile
 
 __all__ = [
@@ -32,7 +32,7 @@ _HOMES = {
     "build": "building.build",
     "Detections": "core.detections",
     "Detector": "detector",
-    "evaluate": "measure.accuracy",
+    "evaluate": "measure.accuracy.run",
     "Frame": "core.frame",
     "profile": "measure.profiling.run",
     "Result": "core.detections",

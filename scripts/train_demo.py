@@ -20,7 +20,7 @@ from torch.nn import functional
 
 from edge_yolo.core.detections import Detections
 from edge_yolo.core.v5_yaml import Architecture, Layer, read_architecture
-from edge_yolo.measure.anchors import cluster
+from edge_yolo.measure.anchors.kmeans import cluster
 from edge_yolo.media.scene import NAMES, SIZE, scene_frames
 
 ASSETS = Path(__file__).parents[1] / "edge_yolo" / "assets"

@@ -19,7 +19,7 @@ from edge_yolo.core.v5_yaml import read_architecture
 from edge_yolo.darknet.cfg import read_cfg
 from edge_yolo.darknet.convert import convert
 from edge_yolo.darknet.tree import read_tree
-from edge_yolo.measure.reader import read_dataset
+from edge_yolo.measure.datasets.reader import read_dataset
 from edge_yolo.media.images import read_image
 from tests.darknet import models
 from tests.exports import save_export

@@ -47,9 +47,9 @@ def command(
     """
     from edge_yolo.building.model_files import model_inputs
     from edge_yolo.core.hints import gather_hints
-    from edge_yolo.measure.anchor_plot import plot_anchors
-    from edge_yolo.measure.anchor_study import model_anchors, study_anchors
-    from edge_yolo.measure.reader import read_dataset
+    from edge_yolo.measure.anchors.plot import plot_anchors
+    from edge_yolo.measure.anchors.study import model_anchors, study_anchors
+    from edge_yolo.measure.datasets.reader import read_dataset
     from edge_yolo.media.images import encode_image
 
     if plot is not None and plot.suffix.lower() != ".png":

@@ -1,1 +1,1 @@
-"""Accuracy, anchors and reports."""
+"""Accuracy, anchors and profiling, with the data sets and the HTML page that they share."""

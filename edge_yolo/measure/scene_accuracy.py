@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from edge_yolo.core.detections import Detections
 from edge_yolo.core.spec import Size
 from edge_yolo.detector import Detector
-from edge_yolo.measure.dataset import DataSet
-from edge_yolo.measure.scoring import IOU_50, Found, mean_precision, score
+from edge_yolo.measure.accuracy.scoring import IOU_50, Found, mean_precision, score
+from edge_yolo.measure.datasets.dataset import DataSet
 from edge_yolo.media.scene import NAMES, SIZE, scene_frames
 
 

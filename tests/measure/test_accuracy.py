@@ -7,8 +7,8 @@ import pytest
 
 import edge_yolo
 from edge_yolo.core.errors import InputError
-from edge_yolo.measure.dataset import DataSet
-from edge_yolo.measure.scoring import Found, Sweep, mean_precision, score
+from edge_yolo.measure.accuracy.scoring import Found, Sweep, mean_precision, score
+from edge_yolo.measure.datasets.dataset import DataSet
 from tests.real_data import real
 from tests.squares import NAMES, save_coco, save_model, save_picture, yolo_rows
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from edge_yolo.core.errors import InputError
-from edge_yolo.measure.anchor_study import Fit
-from edge_yolo.measure.anchors import cluster
+from edge_yolo.measure.anchors.kmeans import cluster
+from edge_yolo.measure.anchors.study import Fit
 
 
 def test_planted_sizes_come_back_small_to_large():

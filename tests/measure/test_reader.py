@@ -6,7 +6,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from edge_yolo.core.errors import InputError
-from edge_yolo.measure.reader import read_dataset
+from edge_yolo.measure.datasets.reader import read_dataset
 from tests.squares import save_coco, save_picture
 
 ROWS = "0 0.25 0.5 0.125 0.25\n1 0.5 0.25 0.5 0.5\n"

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from edge_yolo import Detector, InputError, evaluate
-from edge_yolo.measure.reader import read_dataset
+from edge_yolo.measure.datasets.reader import read_dataset
 from edge_yolo.media.images import write_image
 from tests.building.builds import run
 from tests.runtime.backends import picture

@@ -7,9 +7,9 @@ from typing import Any
 import cv2
 import numpy as np
 
-from edge_yolo.measure.evaluation import Evaluation
+from edge_yolo.measure.accuracy.evaluation import Evaluation
+from edge_yolo.measure.accuracy.scoring import IOU_50, IOU_75
 from edge_yolo.measure.page import polyline, render
-from edge_yolo.measure.scoring import IOU_50, IOU_75
 from edge_yolo.media.images import encode_image, read_image
 
 _WORST_IMAGES = 12
@@ -22,7 +22,7 @@ def html_report(evaluation: Evaluation) -> str:
     mean_curves = np.nanmean(precision, axis=2)
     shown = np.unique(np.searchsorted(-sweep.conf, -np.linspace(0, 1, 200)).clip(max=len(sweep.conf) - 1))
     return render(
-        "report.html.jinja",
+        "accuracy/report.html.jinja",
         figures=evaluation.to_dict(),
         model_name=Path(evaluation.model).name,
         pr_curves={

@@ -11,8 +11,7 @@ from edge_yolo.core.detections import Detections
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.head import HeadSpec
 from edge_yolo.core.log import log
-from edge_yolo.measure.dataset import DataSet, RunLengths, Shape
-from edge_yolo.measure.scoring import (
+from edge_yolo.measure.accuracy.scoring import (
     IOU_50,
     IOU_75,
     Flags,
@@ -21,6 +20,7 @@ from edge_yolo.measure.scoring import (
     mean_precision,
     precision_of,
 )
+from edge_yolo.measure.datasets.dataset import DataSet, RunLengths, Shape
 
 _COCO_POINTS = 17
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.log import log
 from edge_yolo.core.spec import ModelSpec
-from edge_yolo.measure.dataset import DataSet
+from edge_yolo.measure.datasets.dataset import DataSet
 
 # VOC's and Darknet's spellings of COCO's classes, beyond spaces and case.
 _SYNONYMS = {

@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_yolo.measure.anchor_study import AnchorStudy, Fit
-from edge_yolo.measure.anchors import Sizes
+from edge_yolo.measure.anchors.kmeans import Sizes
+from edge_yolo.measure.anchors.study import AnchorStudy, Fit
 from edge_yolo.media.lettering import text_coverage
 
 Picture = NDArray[np.uint8]

@@ -7,9 +7,9 @@ import numpy as np
 from edge_yolo.building.prepare import Prepared
 from edge_yolo.core.frame import Frame
 from edge_yolo.graph.session import open_session, run_on_picture
-from edge_yolo.measure.categories import CategoryMap
-from edge_yolo.measure.dataset import DataSet
-from edge_yolo.measure.scoring import Flags
+from edge_yolo.measure.accuracy.categories import CategoryMap
+from edge_yolo.measure.accuracy.scoring import Flags
+from edge_yolo.measure.datasets.dataset import DataSet
 from edge_yolo.measure.v1_loss import V1Loss, v1_loss
 from edge_yolo.ops.letterbox import letterbox
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import read_text
 from edge_yolo.core.limits import MAX_FILE_BYTES
-from edge_yolo.measure.dataset import DataSet, Shape
+from edge_yolo.measure.datasets.dataset import DataSet, Shape
 from edge_yolo.media.images import image_size
 from edge_yolo.media.sources import OnError, report_or_raise
 

@@ -11,8 +11,8 @@ from edge_yolo.core.families import ANCHOR_PRESETS, FAMILIES, Anchors, paired_an
 from edge_yolo.core.hints import Hints, gather_hints, parse_size
 from edge_yolo.core.log import log
 from edge_yolo.core.spec import Size
-from edge_yolo.measure.anchors import Sizes, cluster, size_iou
-from edge_yolo.measure.dataset import DataSet
+from edge_yolo.measure.anchors.kmeans import Sizes, cluster, size_iou
+from edge_yolo.measure.datasets.dataset import DataSet
 
 ANCHORS_VERSION = 1
 

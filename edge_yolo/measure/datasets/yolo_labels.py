@@ -11,8 +11,8 @@ from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import read_text
 from edge_yolo.core.limits import MAX_CLASSES
 from edge_yolo.core.log import log
-from edge_yolo.measure.dataset import DataSet, Shape
-from edge_yolo.measure.yolo_layout import Layout
+from edge_yolo.measure.datasets.dataset import DataSet, Shape
+from edge_yolo.measure.datasets.yolo_layout import Layout
 from edge_yolo.media.images import image_size
 from edge_yolo.media.sources import OnError, report_or_raise
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_yolo.core.settings import MAX_CANDIDATES
-from edge_yolo.measure.dataset import DataSet
+from edge_yolo.measure.datasets.dataset import DataSet
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import PathLike
-from edge_yolo.measure.coco_json import read_coco
-from edge_yolo.measure.dataset import DataSet
-from edge_yolo.measure.yolo_labels import read_yolo
-from edge_yolo.measure.yolo_layout import layout_from_folder, layout_from_yaml
+from edge_yolo.measure.datasets.coco_json import read_coco
+from edge_yolo.measure.datasets.dataset import DataSet
+from edge_yolo.measure.datasets.yolo_labels import read_yolo
+from edge_yolo.measure.datasets.yolo_layout import layout_from_folder, layout_from_yaml
 from edge_yolo.media.sources import OnError, files_in
 
 _YAML = frozenset({".yaml", ".yml"})

@@ -8,9 +8,18 @@ import msgspec
 import numpy as np
 
 from edge_yolo.core.settings import Settings
-from edge_yolo.measure.categories import CategoryMap
-from edge_yolo.measure.dataset import DataSet
-from edge_yolo.measure.scoring import IOU_50, IOU_75, Flags, Floats, Found, Scores, Sweep, mean_precision
+from edge_yolo.measure.accuracy.categories import CategoryMap
+from edge_yolo.measure.accuracy.scoring import (
+    IOU_50,
+    IOU_75,
+    Flags,
+    Floats,
+    Found,
+    Scores,
+    Sweep,
+    mean_precision,
+)
+from edge_yolo.measure.datasets.dataset import DataSet
 
 EVALUATION_VERSION = 1
 _SIZES = ("small", "medium", "large")
@@ -112,7 +121,7 @@ class Evaluation:
 
     def to_html(self) -> str:
         """A report that needs no other file. It reads the worst images again."""
-        from edge_yolo.measure.report import html_report
+        from edge_yolo.measure.accuracy.report import html_report
 
         return html_report(self)
 

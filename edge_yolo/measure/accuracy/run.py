@@ -1,4 +1,4 @@
-"""A model's accuracy on labelled images."""
+"""`edge_yolo.evaluate`."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -15,12 +15,12 @@ from edge_yolo.core.hints import gather_hints
 from edge_yolo.core.log import log
 from edge_yolo.detector import Detector
 from edge_yolo.engine.plan import names_an_engine
-from edge_yolo.measure.categories import NO_CATEGORY, CategoryMap, map_categories
-from edge_yolo.measure.dataset import DataSet
-from edge_yolo.measure.evaluation import Evaluation
-from edge_yolo.measure.reader import read_dataset
-from edge_yolo.measure.scoring import Flags, Found, map50_ignoring_classes, score
-from edge_yolo.measure.shape_scoring import ShapeScorer
+from edge_yolo.measure.accuracy.categories import NO_CATEGORY, CategoryMap, map_categories
+from edge_yolo.measure.accuracy.evaluation import Evaluation
+from edge_yolo.measure.accuracy.scoring import Flags, Found, map50_ignoring_classes, score
+from edge_yolo.measure.accuracy.shape_scoring import ShapeScorer
+from edge_yolo.measure.datasets.dataset import DataSet
+from edge_yolo.measure.datasets.reader import read_dataset
 from edge_yolo.measure.v1_loss import require_v1
 from edge_yolo.media.images import read_image
 from edge_yolo.media.sources import OnError, report_or_raise
@@ -80,7 +80,7 @@ def evaluate(
     _explain_low_score(evaluation)
     if v1_model is None:
         return evaluation
-    from edge_yolo.measure.dataset_loss import mean_v1_loss
+    from edge_yolo.measure.accuracy.dataset_loss import mean_v1_loss
 
     frames = _frames(dataset, on_error=lambda already_reported: None)
     return replace(evaluation, loss=mean_v1_loss(v1_model, frames, dataset, categories, evaluation.wanted))

@@ -1,0 +1,1 @@
+"""COCO mAP of a model on a data set, and its report."""

@@ -1,0 +1,1 @@
+"""Anchor sizes that suit a data set."""

@@ -1,0 +1,1 @@
+"""Reading labelled images, in COCO's or YOLO's format."""
