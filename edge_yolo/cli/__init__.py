@@ -1,1 +1,1 @@
-"""One thin module for each command."""
+"""The command line: the program in main.py, its commands, and what they share."""

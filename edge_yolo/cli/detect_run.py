@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from edge_yolo.building.model_files import model_inputs
-from edge_yolo.cli.options import ModelFlags
-from edge_yolo.cli.output import Failures, LineOutput, printable, refuse_media_name
+from edge_yolo.building.prepare import model_inputs
+from edge_yolo.cli.options import ModelFlags, fitted_to_sources
+from edge_yolo.cli.output import Failures, LineOutput, counted, printable, refuse_media_name
 from edge_yolo.cli.progress import progress_bar
-from edge_yolo.cli.session import Session, counted, fitted
+from edge_yolo.cli.session import Session
 from edge_yolo.core.credentials import expanded
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.log import log
@@ -54,7 +54,8 @@ class DetectRun:
                 self._open_pictures(session, save)
             outlines = [outline(source, self._duration_s) for source in self._files]
             sizes = [found.size for found in outlines if found.frame_count != 0]
-            keywords = fitted(self._flags.keywords(), sizes + [feed.camera.size for feed in self._cameras])
+            sizes += [feed.camera.size for feed in self._cameras]
+            keywords = fitted_to_sources(self._flags.keywords(), sizes)
             detector = stack.enter_context(Detector(self._model, **keywords))
             counts = [found.frame_count for found in outlines]
             total = None if None in counts else sum(filter(None, counts))

@@ -1,8 +1,4 @@
-"""The `edge-yolo` program: its commands, and how a failure becomes a message and an exit status.
-
-Command NAME is the function `command` in cli/NAME.py, and its docstring is its help. Those modules are all
-imported for --help, so they import NumPy and anything heavier inside the function.
-"""
+"""The `edge-yolo` program: its commands, and how a failure becomes a message and an exit status."""
 
 import importlib
 import inspect
@@ -48,7 +44,8 @@ def main(arguments: list[str] | None = None) -> None:
     )
     app.callback()(_program)
     for name in COMMANDS:
-        app.command(name)(_as_typer_command(importlib.import_module(f"edge_yolo.cli.{name}").command))
+        module = importlib.import_module(f"edge_yolo.cli.commands.{name}")
+        app.command(name)(_as_typer_command(module.command))
     # With stdout closed, a command that prints gets its message, and any other works.
     sys.stdout = sys.stdout or open(os.devnull)  # noqa: PTH123, SIM115
     sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: PTH123, SIM115 - or print() would use stdout

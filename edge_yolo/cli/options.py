@@ -1,16 +1,20 @@
 """The arguments and flags that several commands share, each declared once.
 
-A command that takes `flags: ModelFlags` or `hints: HintFlags` gets every field of it as a flag.
+A command that takes one of the dataclasses, as in `flags: ModelFlags`, gets every field of it as a flag.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from enum import Enum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
 from edge_yolo.core.errors import InputError
+
+if TYPE_CHECKING:
+    from edge_yolo.core.spec import Size
 
 
 class BackendChoice(str, Enum):
@@ -134,3 +138,10 @@ class ModelFlags(ThresholdFlags):
     tile: Annotated[
         int | None, Option(metavar="N", help="Also look in overlapping tiles of N pixels, for small objects.")
     ] = None
+
+
+def fitted_to_sources(keywords: Mapping[str, Any], sizes: Sequence["Size | None"]) -> dict[str, Any]:
+    """Sources known to have one size get one static engine. Any others get an engine for every shape."""
+    if keywords.get("fit", True) is True and len(set(sizes)) == 1 and (size := sizes[0]):
+        return {**keywords, "fit": f"{size[1]}x{size[0]}"}
+    return dict(keywords)

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Any
 
 from typer import Exit
 
@@ -55,13 +55,8 @@ def print_result(text: str) -> None:
     LineOutput(STDOUT).write(text)
 
 
-def write_json(destination: str, document: Any) -> None:
-    """One document, to the value of --json."""
-    text = json.dumps(document, indent=2)
-    if destination == STDOUT:
-        print_result(text)
-    else:
-        write_output(Path(destination), text)
+def json_text(document: Any) -> str:
+    return json.dumps(document, indent=2)
 
 
 def write_output(path: Path, content: str | bytes) -> None:
@@ -76,16 +71,27 @@ def write_output(path: Path, content: str | bytes) -> None:
         write_whole(path.resolve(), data)
 
 
-def write_each(*writes: Callable[[], object] | Literal[False]) -> None:
-    """The results of a long run. One that cannot be written does not cost the others; False is skipped."""
+def write_reports(*reports: tuple[PathLike | None, Callable[[], str | bytes]]) -> None:
+    """Each destination, with what makes its content. One that cannot be written does not cost the others."""
     failures = Failures()
-    for write in writes:
+    for destination, content in reports:
         try:
-            if write:
-                write()
+            if destination == STDOUT:
+                print_result(str(content()))
+            elif destination is not None:
+                write_output(Path(destination), content())
         except InputError as error:
             failures(error)
     failures.exit_if_any()
+
+
+def stdout_unless_taken(json_destination: str | None) -> str | None:
+    """Where the text for people goes: --json - leaves no room for it."""
+    return None if json_destination == STDOUT else STDOUT
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def printable(text: str) -> str:

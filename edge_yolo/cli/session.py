@@ -3,17 +3,15 @@
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from edge_yolo.cli.output import printable
+from edge_yolo.cli.output import counted, printable
 from edge_yolo.core.log import log
 from edge_yolo.core.optional import require_extra
 from edge_yolo.core.settings import MAX_CANDIDATES
-from edge_yolo.core.spec import Size
 from edge_yolo.pipeline.access import Access
 from edge_yolo.pipeline.delivery import delivered
 from edge_yolo.pipeline.report import Report
@@ -71,17 +69,6 @@ class Session:
                 log.warning(
                     '%s %s. The best were kept. JSON marks every such frame "%s".', place, advice, key
                 )
-
-
-def fitted(keywords: Mapping[str, Any], sizes: Sequence[Size | None]) -> dict[str, Any]:
-    """Sources known to have one size get one static engine. Any others get an engine for every shape."""
-    if keywords.get("fit", True) is True and len(set(sizes)) == 1 and (size := sizes[0]):
-        return {**keywords, "fit": f"{size[1]}x{size[0]}"}
-    return dict(keywords)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 @contextmanager

@@ -7,16 +7,9 @@ from typing import Annotated, Any
 from typer import Option
 
 from edge_yolo.cli.options import DataArgument, ImagesFlag, ImgszFlag, JsonFlag, ResizeFlag, SpecFlag
-from edge_yolo.cli.output import (
-    Failures,
-    print_result,
-    refuse_media_name,
-    write_each,
-    write_json,
-    write_output,
-)
+from edge_yolo.cli.output import Failures, json_text, refuse_media_name, stdout_unless_taken, write_reports
 from edge_yolo.core.errors import InputError
-from edge_yolo.core.overwriting import STDOUT, refuse_overwriting
+from edge_yolo.core.overwriting import refuse_overwriting
 
 _REGION_STRIDE = 32
 
@@ -66,15 +59,15 @@ def command(
     inputs = model_inputs(model, spec=spec) if model else []
     refuse_overwriting([json, plot], [*inputs, *dataset.label_files, *dataset.paths])
     study = study_anchors(dataset, k, hints, own, seed)
-    write_each(
-        json is not None and (lambda: write_json(json, study.to_dict())),
-        plot is not None and (lambda: write_output(plot, encode_image(plot_anchors(study), ".png"))),
-        json != STDOUT and (lambda: print_result("\n".join(_describe(study.to_dict(), study.per_level)))),
+    write_reports(
+        (json, lambda: json_text(study.to_dict())),
+        (plot, lambda: encode_image(plot_anchors(study), ".png")),
+        (stdout_unless_taken(json), lambda: _text(study.to_dict(), study.per_level)),
     )
     failures.exit_if_any()
 
 
-def _describe(figures: dict[str, Any], per_level: list[int]) -> list[str]:
+def _text(figures: dict[str, Any], per_level: list[int]) -> str:
     anchors = figures["anchors"]
     fits = [("k-means", figures)] + ([("model", figures["model"])] if "model" in figures else [])
     remaining = iter(anchors)
@@ -96,9 +89,9 @@ def _describe(figures: dict[str, Any], per_level: list[int]) -> list[str]:
             "",
             "# Darknet cfg, [region]: in cells",
             f"anchors = {_listed(anchors, _REGION_STRIDE)}",
-            lines[-1],
+            f"num = {len(anchors)}",
         ]
-    return lines
+    return "\n".join(lines)
 
 
 def _listed(anchors: list[list[int]], unit: int = 1) -> str:

@@ -1,4 +1,4 @@
-"""`edge-yolo doctor`."""
+"""edge-yolo doctor"""
 
 import getpass
 import re
@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from edge_yolo.cli.output import print_result, printable, write_json
+from edge_yolo.cli.output import json_text, print_result, printable
 from edge_yolo.core.errors import CheckError
-from edge_yolo.core.overwriting import STDOUT
 
 if TYPE_CHECKING:
     from edge_yolo.building.doctor import Finding
 
 REPORT_VERSION = 1
 
+_SELF_TEST_NEEDS = ("onnx", "onnxruntime", "cv2")
 _BACKENDS = {
     "tensorrt": "Models run on TensorRT.",
     "cpu": "Models run on the CPU.",
@@ -38,11 +38,8 @@ def command(
 
     findings = examine()
     backend = backend_for_auto(findings)
-    if (
-        self_test
-        and backend
-        and all(f.status == "ok" for f in findings if f.name in ("onnx", "onnxruntime", "cv2"))
-    ):
+    can_test = backend and all(f.status == "ok" for f in findings if f.name in _SELF_TEST_NEEDS)
+    if self_test and can_test:
         from edge_yolo.building.self_test import self_test as run_self_test
 
         findings += run_self_test()
@@ -50,7 +47,7 @@ def command(
     problems = [finding.name for finding in findings if finding.status == "problem"]
     if json:
         report = {"version": REPORT_VERSION, "ok": not problems, "backend": backend, "findings": findings}
-        write_json(STDOUT, msgspec.to_builtins(report))
+        print_result(json_text(msgspec.to_builtins(report)))
     else:
         print_result("\n".join([*map(_lines, findings), "", _BACKENDS[backend]]))
     if problems:

@@ -6,19 +6,18 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from edge_yolo.cli.options import JsonFlag, ModelArgument, ModelFlags
+from edge_yolo.cli.options import JsonFlag, ModelArgument, ModelFlags, fitted_to_sources
 from edge_yolo.cli.output import (
     Failures,
-    print_result,
+    json_text,
     printable,
     refuse_media_name,
-    write_each,
-    write_json,
-    write_output,
+    stdout_unless_taken,
+    write_reports,
 )
 from edge_yolo.cli.progress import progress_bar
 from edge_yolo.core.errors import CheckError
-from edge_yolo.core.overwriting import STDOUT, refuse_overwriting
+from edge_yolo.core.overwriting import refuse_overwriting
 
 if TYPE_CHECKING:
     from edge_yolo.measure.profiling.figures import Figures
@@ -54,8 +53,7 @@ def command(
 
     Recordings run flat out unless --pace is given. A camera runs at its own pace.
     """
-    from edge_yolo.building.model_files import model_inputs
-    from edge_yolo.cli.session import fitted
+    from edge_yolo.building.prepare import model_inputs
     from edge_yolo.measure.profiling.run import profile
     from edge_yolo.measure.profiling.workload import Workload
 
@@ -69,14 +67,14 @@ def command(
     with progress_bar("frames") as report:
         result = profile(
             model, workload, frames=frames, pace=_number_or_word(pace), budget_p99=budget_p99,
-            compare=compare, on_progress=report, **fitted(flags.keywords(), workload.sizes),
+            compare=compare, on_progress=report, **fitted_to_sources(flags.keywords(), workload.sizes),
         )  # fmt: skip
     figures = result.figures
-    write_each(
-        json != STDOUT and (lambda: print_result("\n".join(map(printable, _lines(figures))))),
-        json is not None and (lambda: write_json(json, result.to_dict())),
-        html is not None and (lambda: write_output(html, result.to_html())),
-        trace is not None and (lambda: write_json(str(trace.absolute()), result.to_trace())),
+    write_reports(
+        (stdout_unless_taken(json), lambda: _text(figures)),
+        (json, lambda: json_text(result.to_dict())),
+        (html, result.to_html),
+        (trace, lambda: json_text(result.to_trace())),
     )
     failures.exit_if_any()
     if figures.budget and not figures.budget.met:
@@ -90,7 +88,7 @@ def _number_or_word(text: str | None) -> float | str | None:
     return text
 
 
-def _lines(figures: "Figures") -> list[str]:
+def _text(figures: "Figures") -> str:
     import textwrap
 
     from edge_yolo.measure.profiling import summary
@@ -107,4 +105,4 @@ def _lines(figures: "Figures") -> list[str]:
         lines += textwrap.wrap(
             line, _WIDTH, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False
         )
-    return lines
+    return "\n".join(map(printable, lines))

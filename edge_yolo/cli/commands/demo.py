@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from edge_yolo.cli.options import BackendFlag
+from edge_yolo.cli.output import print_result, printable
 
 if TYPE_CHECKING:
     from edge_yolo.core.detections import Detections
     from edge_yolo.detector import Detector
 
+_FOLDER = Path("edge-yolo-demo")
 _CLIP_FRAMES = 90
 _SCORED_SEEDS = range(1, 41)  # training used none of these, nor the clip's 0
 
@@ -31,15 +33,12 @@ Now with your own model and video:
 
 
 def command(
-    out: Annotated[Path, Option(metavar="DIR", help="Where to write demo.jpg and demo.mp4.")] = Path(
-        "edge-yolo-demo"
-    ),
+    out: Annotated[Path, Option(metavar="DIR", help="Where to write demo.jpg and demo.mp4.")] = _FOLDER,
     backend: BackendFlag = None,
 ) -> None:
     """Run the built-in model on the built-in scene, offline."""
     import numpy as np
 
-    from edge_yolo.cli.output import print_result, printable
     from edge_yolo.detector import Detector
     from edge_yolo.measure.scene_accuracy import scene_accuracy
     from edge_yolo.media.scene import SIZE

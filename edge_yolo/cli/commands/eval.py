@@ -8,15 +8,14 @@ from typer import Option
 from edge_yolo.cli.options import DataArgument, ImagesFlag, JsonFlag, ModelArgument, ModelFlags
 from edge_yolo.cli.output import (
     Failures,
-    print_result,
+    json_text,
     printable,
     refuse_media_name,
-    write_each,
-    write_json,
-    write_output,
+    stdout_unless_taken,
+    write_reports,
 )
 from edge_yolo.cli.progress import progress_bar
-from edge_yolo.core.overwriting import STDOUT, refuse_overwriting
+from edge_yolo.core.overwriting import refuse_overwriting
 
 
 def command(
@@ -52,10 +51,10 @@ def command(
         )
     figures = evaluation.to_dict()
     table = "\n".join([*_class_table(figures["per_class"]), "", *_summary(figures)])
-    write_each(
-        json != STDOUT and (lambda: print_result(table)),
-        json is not None and (lambda: write_json(json, figures)),
-        html is not None and (lambda: write_output(html, evaluation.to_html())),
+    write_reports(
+        (stdout_unless_taken(json), lambda: table),
+        (json, lambda: json_text(figures)),
+        (html, evaluation.to_html),
     )
     failures.exit_if_any()
 

@@ -18,6 +18,6 @@ def command(
     ] = False,
 ) -> None:
     """Run cameras as a long-lived service, until SIGTERM or Ctrl-C."""
-    from edge_yolo.cli.run_pipeline import PipelineRun
+    from edge_yolo.cli.pipeline_run import PipelineRun
 
     PipelineRun(pipeline, duration).run(check)

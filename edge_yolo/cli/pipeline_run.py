@@ -5,9 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from edge_yolo.building.model_files import model_inputs
-from edge_yolo.cli.output import Failures, LineOutput, print_result, refuse_media_name
-from edge_yolo.cli.session import Session, counted, fitted
+from edge_yolo.building.prepare import model_inputs
+from edge_yolo.cli.options import fitted_to_sources
+from edge_yolo.cli.output import Failures, LineOutput, counted, print_result, refuse_media_name
+from edge_yolo.cli.session import Session
 from edge_yolo.core.credentials import SCHEME
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.log import log
@@ -27,6 +28,8 @@ from edge_yolo.pipeline.scheduler import Lane
 from edge_yolo.pipeline.sinks import LineSink
 from edge_yolo.pipeline.tracking import Tracker
 from edge_yolo.pipeline.zones import Surveyor
+
+_TLS_FILES = ("ca", "cert", "key")  # the keys of sinks.mqtt that name files
 
 
 class PipelineRun:
@@ -98,7 +101,8 @@ class PipelineRun:
         return Tracker() if asked or camera.zones or camera.lines else None
 
     def _open_detector(self, sizes: list[Size | None]) -> Detector:
-        keywords: dict[str, Any] = fitted(self._keywords, sizes)
+        keywords = fitted_to_sources(self._keywords, sizes)
+        # Chosen afterwards, so that a wrong name is reported at its own line. A plugin has them built in.
         classes = keywords.pop("classes", None) if keywords.get("post") != "plugin" else None
         with self._file.at("model"):
             detector = Detector(self._model, **keywords)
@@ -113,8 +117,8 @@ class PipelineRun:
         sinks, file = self._pipeline.sinks, self._file
         if json := self._json():
             with file.at("sinks.json"):
-                secrets = [getattr(sinks.mqtt, key, None) for key in ("ca", "cert", "key")]
-                refuse_overwriting([json], [*self._inputs, *map(file.beside, filter(None, secrets))])
+                tls_files = [getattr(sinks.mqtt, key, None) for key in _TLS_FILES]
+                refuse_overwriting([json], [*self._inputs, *map(file.beside, filter(None, tls_files))])
                 refuse_media_name("json:", json, "FILE.jsonl")
             lines = session.stack.enter_context(closing(LineOutput(json, append=True)))
             session.add(LineSink("JSON", lines.write))
@@ -126,7 +130,7 @@ class PipelineRun:
         if sinks.mqtt:
             given = sinks.mqtt.given()
             with file.at("sinks.mqtt"):
-                files = {key: file.beside(given[key]) for key in ("ca", "cert", "key") if key in given}
+                files = {key: file.beside(given[key]) for key in _TLS_FILES if key in given}
                 session.add(MqttSink(Broker.parse(**given | files)))
         if serve := sinks.serve:
             with file.at("sinks.serve.address"):

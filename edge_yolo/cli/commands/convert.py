@@ -6,23 +6,23 @@ from typing import Annotated
 from typer import Argument, Option
 
 from edge_yolo.cli.options import HintFlags
+from edge_yolo.cli.output import print_result, printable, write_output
 from edge_yolo.core.errors import InputError
+from edge_yolo.core.overwriting import refuse_overwriting
 
 
 def command(
     cfg: Annotated[Path, Argument(metavar="CFG", help="A Darknet .cfg, from YOLOv1 to YOLOv4.")],
     weights: Annotated[Path, Argument(metavar="WEIGHTS", help="Its .weights file.")],
     output: Annotated[Path, Option("--output", "-o", metavar="OUT.onnx", help="The ONNX file to write.")],
-    hints: HintFlags,
+    flags: HintFlags,
     tree_map: Annotated[
         Path | None, Option(metavar="FILE", help="YOLO9000: score only these nodes, as in coco9k.map.")
     ] = None,
 ) -> None:
     """Turn a Darknet model into a self-describing ONNX file."""
-    from edge_yolo.building.model_files import model_inputs
-    from edge_yolo.cli.output import print_result, printable, write_output
+    from edge_yolo.building.prepare import model_inputs
     from edge_yolo.core.hints import gather_hints
-    from edge_yolo.core.overwriting import refuse_overwriting
     from edge_yolo.darknet.convert import convert
     from edge_yolo.darknet.fork import announce_choices
 
@@ -30,8 +30,8 @@ def command(
         raise InputError(f"{output}: the output is ONNX, so its name must end in .onnx.")
     if cfg.suffix.lower() == ".weights":
         raise InputError(f"{cfg}: give the .cfg first, and the .weights second.")
-    refuse_overwriting([output], [weights, tree_map, *model_inputs(cfg, hints.names, hints.spec)])
-    model = convert(cfg, weights, gather_hints(**hints.keywords()), tree_map)
+    refuse_overwriting([output], [weights, tree_map, *model_inputs(cfg, flags.names, flags.spec)])
+    model = convert(cfg, weights, gather_hints(**flags.keywords()), tree_map)
     write_output(output, model.to_bytes())
     spec = model.spec
     announce_choices(spec)

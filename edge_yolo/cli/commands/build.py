@@ -1,4 +1,4 @@
-"""`edge-yolo build`."""
+"""edge-yolo build"""
 
 from typing import Annotated
 
@@ -13,7 +13,7 @@ def command(
     model: Annotated[
         str, Argument(metavar="MODEL", help="An .onnx, a Darknet .cfg, hf://owner/repo/file.onnx, or demo.")
     ],
-    hints: ThresholdFlags,
+    flags: ThresholdFlags,
     output: Annotated[
         str | None, Option("--output", "-o", metavar="OUT.engine", help="Default: beside the model.")
     ] = None,
@@ -49,6 +49,6 @@ def command(
         batch=batch or 1,
         post=post.value if post else "kernel",
         onnx_only=onnx_only,
-        **hints.keywords(),
+        **flags.keywords(),
     )
     print_result(str(path))

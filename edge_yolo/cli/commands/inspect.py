@@ -6,8 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from edge_yolo.cli.options import HintFlags, ModelArgument
-from edge_yolo.cli.output import print_result, write_json
-from edge_yolo.core.overwriting import STDOUT
+from edge_yolo.cli.output import json_text, print_result
 
 
 def command(
@@ -30,7 +29,4 @@ def command(
     else:
         document = describe(model, hints)
         text = describe_as_yaml(document)
-    if as_json:
-        write_json(STDOUT, document)
-    else:
-        print_result(text)
+    print_result(json_text(document) if as_json else text)
