@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from edge_yolo import Detections, Detector
-from edge_yolo.measure.accuracy.categories import NO_CATEGORY, map_categories
+from edge_yolo.measure.accuracy.categories import map_categories
 from edge_yolo.measure.accuracy.scoring import Found, score
 from edge_yolo.measure.datasets.dataset import DataSet
 from edge_yolo.measure.datasets.reader import read_dataset
@@ -76,14 +76,8 @@ def timed(detector: Detector, pictures: Sequence[Any]) -> Iterator[tuple[Detecti
 def measure(detector: Detector, pictures: Sequence[Any], labels: DataSet) -> Figures:
     categories = map_categories(detector.spec, labels)
     results, seconds = zip(*timed(detector, pictures), strict=True)
-    image = np.repeat(np.arange(len(results)), [len(found) for found in results])
-    xyxy, confidence, class_id = (
-        np.concatenate([getattr(found, key) for found in results])
-        for key in ("xyxy", "confidence", "class_id")
-    )
-    category, xywh = categories.of_class[class_id], np.hstack([xyxy[:, :2], xyxy[:, 2:] - xyxy[:, :2]])
-    known, scored = category != NO_CATEGORY, np.isin(labels.class_id, categories.of_class)
-    found = Found(image[known], category[known], xywh[known].astype(float), confidence[known].astype(float))
+    found = Found.of(enumerate(map(categories.scored, results)), categories.of_class)
+    scored = np.isin(labels.class_id, categories.of_class)
     scores = score(labels, scored, found, len(categories.names))
     hits = scores.correct.sum()
     return Figures(hits / (scored & ~labels.crowd).sum(), hits / scores.counted.sum(), min(seconds))

@@ -140,16 +140,9 @@ def _read_table(
         return None
 
     family = hints.family
-    if family is None and count in known and count not in pyramids:
-        family = "yolov5"
-    elif family is None and (values - 4 == classes if classes else boxes_last):
-        family = "yolov8"
-    elif family is None:
-        raise ModelError(
-            f"{origin}: YOLOX, YOLOv6 and YOLOv8 can all give this shape, and it "
-            f"{f'does not fit YOLOv8 with {classes} classes' if classes else 'names no classes'}. "
-            "Pass --spec with a line such as 'family: yolox'."
-        )
+    if family is None:
+        three_a_cell = count in known and count not in pyramids
+        family = "yolov5" if three_a_cell else _anchor_free_family(values, classes, boxes_last, origin)
     box_rule = family_named(family, origin).box_rule
     first_class = 4 if box_rule is BoxRule.DISTANCES and family != "yolov6" else 5
     if values <= first_class or classes not in (None, values - first_class):
@@ -158,24 +151,15 @@ def _read_table(
             "Check the names, and 'family:' in the spec."
         )
 
+    channel_step, cell_step = (count, 1) if boxes_last else (1, width)
+
     def level(first_box: int, rows: int, columns: int, stride: float) -> Level:
-        channel_step, cell_step = (count, 1) if boxes_last else (1, width)
-        box, objectness, scores, rest = (
-            Field(tensor, first_box * cell_step + channel * channel_step, 0, channel_step, cell_step)
-            for channel in (0, 4, first_class, values)
-        )
+        def field(channel: int) -> Field:
+            return Field(tensor, first_box * cell_step + channel * channel_step, 0, channel_step, cell_step)
+
         unit = (stride, stride)
-        has_objectness = first_class == 5
-        return Level(
-            rows,
-            columns,
-            unit,
-            (unit,),
-            box,
-            scores,
-            objectness if has_objectness else None,
-            extra=rest if extra else None,
-        )
+        objectness, rest = field(4) if first_class == 5 else None, field(values) if extra else None
+        return Level(rows, columns, unit, (unit,), field(0), field(first_class), objectness, extra=rest)
 
     levels, reading = [level(0, 1, count, 1.0)], "decoded boxes as centre and size"
     if box_rule is BoxRule.CELL_EXP and hints.layout != "decoded" and count in pyramids:
@@ -187,3 +171,14 @@ def _read_table(
         box_rule = BoxRule.CENTRE_SIZE
     head = HeadSpec(tuple(levels), values - first_class, box_rule, ScoreRule.PRODUCT, extra=extra)
     return family, head, f"{reading}, then {'objectness and ' * (first_class == 5)}class scores"
+
+
+def _anchor_free_family(values: int, classes: int | None, boxes_last: bool, origin: str) -> str:
+    """Only YOLOv8 can be told from a shape: it has no objectness, and it alone puts the boxes last."""
+    if values - 4 == classes if classes else boxes_last:
+        return "yolov8"
+    raise ModelError(
+        f"{origin}: YOLOX, YOLOv6 and YOLOv8 can all give this shape, and it "
+        f"{f'does not fit YOLOv8 with {classes} classes' if classes else 'names no classes'}. "
+        "Pass --spec with a line such as 'family: yolox'."
+    )

@@ -25,6 +25,7 @@ from edge_yolo.runtime.cpu_network import CpuNetwork
 
 # Past this, more frames at once only add memory and delay; the cores are shared out among them instead.
 _MAX_WORKERS = 8
+_EVERY_CORE = 0  # as a thread count for ONNX Runtime
 
 
 @dataclass
@@ -52,13 +53,13 @@ class CpuBackend:
         self._plan: CpuPlan | None = plan
         self._networks: dict[int, CpuNetwork] = {}  # by thread count
         self._lock = threading.Lock()
-        self._only_size = self._network(0).only_size or (None if fit else spec.input.size)
+        self._only_size = self._network(_EVERY_CORE).only_size or (None if fit else spec.input.size)
         self._pool = ThreadPoolExecutor(self._workers, "edge-yolo-cpu")
 
     def detect(self, frames: Sequence[Frame], settings: Settings) -> list[Detections]:
         if len(frames) > 1:
             return self.submit(frames, settings).collect()
-        return [self._run(self._network(0), frame, settings) for frame in frames]
+        return [self._run(self._network(_EVERY_CORE), frame, settings) for frame in frames]
 
     def submit(self, frames: Sequence[Frame], settings: Settings) -> _Pending:
         network = self._network(self._cores // self._workers)
@@ -71,7 +72,7 @@ class CpuBackend:
 
     def time_layers(self, frame: Frame, settings: Settings, rounds: int) -> dict[str, list[float]]:
         with tempfile.TemporaryDirectory() as folder:
-            network = CpuNetwork(self._open_plan(), 0, Path(folder))
+            network = CpuNetwork(self._open_plan(), _EVERY_CORE, Path(folder))
             try:
                 for _ in range(rounds + 1):
                     self._run(network, frame, settings)

@@ -3,7 +3,7 @@ import pytest
 
 from edge_yolo.core.errors import InputError
 from edge_yolo.measure.anchors.kmeans import cluster
-from edge_yolo.measure.anchors.study import Fit
+from edge_yolo.measure.anchors.study import AnchorFit
 
 
 def test_planted_sizes_come_back_small_to_large():
@@ -26,7 +26,7 @@ def test_a_seed_repeats_whatever_the_order_of_the_boxes():
 
 
 def test_mean_iou_and_best_possible_recall():
-    fit = Fit.of(
+    fit = AnchorFit.of(
         np.array([(10, 10), (100, 100)], "f4"), np.array([(10, 10), (10, 20), (50, 100), (2, 10)], "f4")
     )
     assert (fit.mean_iou, fit.best_possible_recall) == pytest.approx(((1 + 0.5 + 0.5 + 0.2) / 4, 0.75))

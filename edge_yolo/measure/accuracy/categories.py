@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from edge_yolo.core.detections import Detections
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.log import log
 from edge_yolo.core.spec import ModelSpec
@@ -30,6 +31,10 @@ class CategoryMap:
     of_class: NDArray[np.int64]  # by the model's class id; NO_CATEGORY for a class that is not scored
     unmatched: tuple[str, ...]  # categories that have labels, but no class in the model
     guessed: bool  # paired by order, for want of names that agree
+
+    def scored(self, found: Detections) -> Detections:
+        """Those whose class has a category."""
+        return found.take(self.of_class[found.class_id] != NO_CATEGORY)
 
 
 def map_categories(spec: ModelSpec, dataset: DataSet, only: Sequence[int] | None = None) -> CategoryMap:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from edge_yolo.building.prepare import Prepared, prepare
+from edge_yolo.core.detections import Detections
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import PathLike
 from edge_yolo.core.frame import Frame
@@ -15,7 +16,7 @@ from edge_yolo.core.hints import gather_hints
 from edge_yolo.core.log import log
 from edge_yolo.detector import Detector
 from edge_yolo.engine.plan import names_an_engine
-from edge_yolo.measure.accuracy.categories import NO_CATEGORY, CategoryMap, map_categories
+from edge_yolo.measure.accuracy.categories import CategoryMap, map_categories
 from edge_yolo.measure.accuracy.evaluation import Evaluation
 from edge_yolo.measure.accuracy.scoring import Flags, Found, map50_ignoring_classes, score
 from edge_yolo.measure.accuracy.shape_scoring import ShapeScorer
@@ -106,22 +107,18 @@ def _detect(
 ) -> tuple[Found, Flags]:
     """Every detection of a scored class, and which images were read."""
     read = np.zeros(len(dataset.paths), bool)
-    rows = [np.empty((0, 7))]
-    for result in detector.stream(_frames(dataset, on_error)):
-        image, found = result.frame.index, result.detections
-        read[image] = True
-        table = np.column_stack(
-            [np.full(len(found), image), categories.of_class[found.class_id], found.xyxy, found.confidence]
-        )
-        known = np.flatnonzero(table[:, 1] != NO_CATEGORY)
-        rows.append(table[known])
-        if shapes:
-            shapes.add(found.take(known))
-        if on_progress:
-            on_progress(image + 1, len(read))
-    table = np.concatenate(rows)
-    table[:, 4:6] -= table[:, 2:4]
-    return Found(table[:, 0].astype(np.int64), table[:, 1].astype(np.int64), table[:, 2:6], table[:, 6]), read
+
+    def each_image() -> Iterator[tuple[int, Detections]]:
+        for result in detector.stream(_frames(dataset, on_error)):
+            image, found = result.frame.index, categories.scored(result.detections)
+            read[image] = True
+            if shapes:
+                shapes.add(found)
+            if on_progress:
+                on_progress(image + 1, len(read))
+            yield image, found
+
+    return Found.of(each_image(), categories.of_class), read
 
 
 def _frames(dataset: DataSet, on_error: OnError | None) -> Iterator[Frame]:

@@ -1,5 +1,6 @@
 """Detections against labels. hotcoco does the matching and the COCO averages."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,6 +8,7 @@ import hotcoco
 import numpy as np
 from numpy.typing import NDArray
 
+from edge_yolo.core.detections import Detections
 from edge_yolo.core.settings import MAX_CANDIDATES
 from edge_yolo.measure.datasets.dataset import DataSet
 
@@ -25,6 +27,19 @@ class Found:
     category: Indices
     xywh: Floats
     confidence: Floats
+
+    @classmethod
+    def of(cls, images: Iterable[tuple[int, Detections]], category_of_class: Indices) -> "Found":
+        """From each image's number and detections, which are let go as they come."""
+        rows = [np.empty((0, 7))]
+        for image, found in images:
+            categories = category_of_class[found.class_id]
+            rows.append(
+                np.column_stack([np.full(len(found), image), categories, found.xyxy, found.confidence])
+            )
+        table = np.concatenate(rows)
+        table[:, 4:6] -= table[:, 2:4]
+        return cls(table[:, 0].astype(np.int64), table[:, 1].astype(np.int64), table[:, 2:6], table[:, 6])
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_yolo.measure.anchors.kmeans import Sizes
-from edge_yolo.measure.anchors.study import AnchorStudy, Fit
+from edge_yolo.measure.anchors.study import AnchorFit, AnchorStudy
 from edge_yolo.media.lettering import text_coverage
 
 Picture = NDArray[np.uint8]
@@ -45,7 +45,7 @@ def plot_anchors(study: AnchorStudy) -> Picture:
     return picture
 
 
-def _caption(name: str, fit: Fit) -> str:
+def _caption(name: str, fit: AnchorFit) -> str:
     return f"{name}: mean IoU {fit.mean_iou:.3f}, best possible recall {fit.best_possible_recall:.3f}"
 
 

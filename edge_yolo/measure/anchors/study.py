@@ -20,13 +20,13 @@ _USUAL_COUNT, _USUAL_SIZE = 9, (640, 640)
 _REACH = 4  # YOLOv5 trains an anchor only on boxes whose sides are within this factor of its own
 
 
-class Fit(NamedTuple):
+class AnchorFit(NamedTuple):
     anchors: Sizes  # in network pixels
     mean_iou: float
     best_possible_recall: float
 
     @classmethod
-    def of(cls, anchors: Sizes, sizes: Sizes) -> "Fit":
+    def of(cls, anchors: Sizes, sizes: Sizes) -> "AnchorFit":
         best_iou, reached = np.zeros(len(sizes), np.float32), np.zeros(len(sizes), bool)
         for anchor in anchors:
             np.maximum(best_iou, size_iou(anchor[None], sizes)[0], out=best_iou)
@@ -53,8 +53,8 @@ class AnchorStudy:
     sizes: Sizes  # of the labelled boxes, in network pixels
     imgsz: Size
     seed: int
-    found: Fit
-    model: Fit | None
+    found: AnchorFit
+    model: AnchorFit | None
     per_level: list[int]  # how many of the anchors go to each level, finest first
 
     def to_dict(self) -> dict[str, Any]:
@@ -84,8 +84,8 @@ def study_anchors(
     # Whole pixels, so that the figures are those of the anchors as pasted.
     anchors = np.maximum(cluster(sizes, k, seed).round(), 1)
     anchors = anchors[np.argsort(anchors.prod(axis=1), kind="stable")]
-    own = Fit.of(np.concatenate(model.levels, dtype=np.float32), sizes) if model else None
-    return AnchorStudy(sizes, imgsz, seed, Fit.of(anchors, sizes), own, per_level)
+    own = AnchorFit.of(np.concatenate(model.levels, dtype=np.float32), sizes) if model else None
+    return AnchorStudy(sizes, imgsz, seed, AnchorFit.of(anchors, sizes), own, per_level)
 
 
 def model_anchors(model: str, hints: Hints) -> ModelAnchors:

@@ -51,7 +51,5 @@ class DataSet:
     label_files: list[str]  # every file that was read, images aside
     unreadable: int  # images that were reported and left out
     unlabelled: tuple[str, ...] = ()  # images that have no label file, and count as background
-    read_shapes: Callable[[], list[Shape]] = (
-        list  # one for each box; few models need them, and they are large
-    )
+    read_shapes: Callable[[], list[Shape]] = list  # one for each box; large, and seldom needed
     keypoint_sigmas: tuple[float, ...] | None = None

@@ -17,7 +17,7 @@ from edge_yolo.core.names import load_names, names_in_order
 from edge_yolo.core.yaml_files import read_yaml
 from edge_yolo.media.images import IMAGE_SUFFIXES
 
-Found = TypeVar("Found")
+_Place = TypeVar("_Place")
 
 _SPLITS = {"val": ("val", "valid", "validation"), "test": ("test",), "train": ("train",)}
 _IMAGE_FOLDERS = ("images", "JPEGImages")
@@ -83,8 +83,8 @@ def layout_from_folder(folder: Path, images: Path | None, split: str | None, usu
 
 
 def _choose_split(
-    origin: Path, split: str | None, usual: str, find: Callable[[str], Found | None]
-) -> Found | None:
+    origin: Path, split: str | None, usual: str, find: Callable[[str], _Place | None]
+) -> _Place | None:
     for wanted in [split] if split else dict.fromkeys([usual, *_SPLITS]):
         for spelling in _SPLITS.get(wanted, (wanted,)):
             if (found := find(spelling)) is not None:

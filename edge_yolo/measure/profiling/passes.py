@@ -47,11 +47,11 @@ class Rate(NamedTuple):
         return self.frames / (self.end_s - self.start_s)
 
 
-class _Heard:
+class _RecordingBackend:
     """Stands before a backend. While `marked`, each submission gets a recorder of its own."""
 
     def __init__(self, inner: Backend) -> None:
-        self.marked, self.landed = False, list[Span]()  # the spans of the submission collected last
+        self.marked, self.last_spans = False, list[Span]()  # of the submission collected last
         self._inner = inner
 
     def __getattr__(self, name: str) -> Any:
@@ -59,14 +59,14 @@ class _Heard:
 
     def submit(self, frames: Sequence[Frame], settings: Settings) -> Pending:
         context = self._context()
-        return _HeardPending(self, context, context.run(self._inner.submit, frames, settings))
+        return _RecordingPending(self, context, context.run(self._inner.submit, frames, settings))
 
     def detect(self, frames: Sequence[Frame], settings: Settings) -> list[Detections]:
-        return self.land(self._context(), lambda: self._inner.detect(frames, settings))
+        return self.collect_in(self._context(), lambda: self._inner.detect(frames, settings))
 
-    def land(self, context: Context, collect: Callable[[], list[Detections]]) -> list[Detections]:
+    def collect_in(self, context: Context, collect: Callable[[], list[Detections]]) -> list[Detections]:
         found, recorder = context.run(collect), context[listening]
-        self.landed = recorder.spans if recorder else []
+        self.last_spans = recorder.spans if recorder else []
         return found
 
     def _context(self) -> Context:
@@ -76,13 +76,13 @@ class _Heard:
 
 
 @dataclass
-class _HeardPending:
-    heard: _Heard
+class _RecordingPending:
+    backend: _RecordingBackend
     context: Context
     inner: Pending
 
     def collect(self) -> list[Detections]:
-        return self.heard.land(self.context, self.inner.collect)
+        return self.backend.collect_in(self.context, self.inner.collect)
 
 
 class Passes:
@@ -92,7 +92,7 @@ class Passes:
         self, backend: Backend, settings: Settings, workload: Workload, on_frame: Callable[[], object]
     ) -> None:
         self._backend, self._settings, self._workload = backend, settings, workload
-        self._heard, self._on_frame = _Heard(backend), on_frame
+        self._recording, self._on_frame = _RecordingBackend(backend), on_frame
         self._feeds: list[Feed] = []
         # Each GPU slot captures its graph once the engine has run plainly.
         self._warm_up = max(8, 2 * backend.depth)
@@ -128,17 +128,17 @@ class Passes:
         for camera in workload.cameras:
             camera.listeners.append(on_state)
         lanes = [Lane(feed, self._settings) for feed in self._feeds]
-        with closing(Scheduler(cast(Backend, self._heard), lanes).results(stopping=lost)) as scheduled:
+        with closing(Scheduler(cast(Backend, self._recording), lanes).results(stopping=lost)) as scheduled:
             yield results()
 
     def latency(self, results: Iterator[Result], count: int, marked: bool) -> tuple[list[Journey], Rate]:
-        self._heard.marked = marked
+        self._recording.marked = marked
         for done, _ in enumerate(results, 1):
             if done >= self._warm_up * len(self._feeds) and all(feed.captured for feed in self._feeds):
                 break
         journeys, start_s, dropped = [], time.monotonic(), self._dropped()
         for result in itertools.islice(results, count):
-            journeys.append(_journey(result, self._heard.landed))
+            journeys.append(_journey(result, self._recording.last_spans))
             self.last_frame = result.frame
             self._on_frame()
         dropped = self._dropped() - dropped
@@ -165,7 +165,7 @@ class Passes:
         return sum(feed.dropped for feed in self._feeds)
 
 
-def _journey(result: Result, heard: list[Span]) -> Journey:
+def _journey(result: Result, backend_spans: list[Span]) -> Journey:
     frame, end_s = result.frame, time.monotonic()
     arrived_s = end_s - result.age_ms / 1000
     captured_s = arrived_s - (frame.decode_s or 0)
@@ -174,4 +174,4 @@ def _journey(result: Result, heard: list[Span]) -> Journey:
         *([] if frame.decode_s is None else [Span("decode", captured_s, arrived_s, "frames")]),
         Span("queue", arrived_s, arrived_s + result.wait_ms / 1000, "frames"),
     ]
-    return Journey(frame.source, frame.size, len(result.detections), spans + heard)
+    return Journey(frame.source, frame.size, len(result.detections), spans + backend_spans)
