@@ -1,13 +1,16 @@
 """The Detector's own behaviour. What every backend must do is in tests/runtime."""
 
 import itertools
+import re
 import subprocess
 import sys
 import threading
+import weakref
 
 import cv2
 import numpy as np
 import pytest
+from PIL import ExifTags, Image
 
 from edge_yolo import Detector, Frame, InputError
 from tests.exports import save_export
@@ -44,16 +47,33 @@ def test_paths_arrays_and_lists_agree(detector, tmp_path):
     assert detector([]) == []
 
 
+def test_a_photo_is_upright_however_it_is_given(detector, tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.fromarray(np.rot90(FRAME[..., ::-1])).save(photo := tmp_path / "a.png", exif=exif)
+    (streamed,) = detector.stream(tmp_path)
+    for found in (detector(photo), *detector([photo, photo]), streamed.detections):
+        np.testing.assert_allclose(rows_of(found), rows_of(detector(FRAME)), atol=1e-3)
+
+
 def test_a_grey_array_detects_like_its_bgr(detector):
     grey = FRAME[..., 0]
     assert np.array_equal(rows_of(detector(grey)), rows_of(detector(np.dstack([grey] * 3))))
 
 
 @pytest.mark.parametrize(
-    "bad", [None, FRAME.astype("f4"), FRAME.transpose(2, 0, 1), FRAME[None], FRAME[:0], FRAME[0, 0]]
+    ("bad", "described"),
+    [
+        (None, "NoneType"),
+        (FRAME.astype("f4"), "float32 (150, 200, 3)"),
+        (FRAME.transpose(2, 0, 1), "uint8 (3, 150, 200)"),
+        (FRAME[None], "uint8 (1, 150, 200, 3)"),
+        (FRAME[:0], "uint8 (0, 200, 3)"),
+        (FRAME[0, 0], "uint8 (3,)"),
+    ],
 )
-def test_other_arrays_are_refused_by_shape_and_type(detector, bad):
-    with pytest.raises(InputError, match="A frame arrived as"):
+def test_other_arrays_are_refused_by_shape_and_type(detector, bad, described):
+    with pytest.raises(InputError, match=re.escape(f"A frame arrived as {described}")):
         detector(bad)
 
 
@@ -117,6 +137,14 @@ def test_a_stream_reads_only_a_little_ahead_and_stops_its_thread(detector):
     stream.close()
     assert next(read) < 20
     assert not any(thread.name == "edge-yolo-read" for thread in threading.enumerate())
+
+
+def test_a_long_stream_keeps_no_frame_that_it_has_delivered(detector):
+    delivered, most = weakref.WeakValueDictionary(), 0
+    for result in detector.stream(itertools.repeat(FRAME, 200)):
+        delivered[result.frame.index] = result.frame.planes[0]
+        most = max(most, len(delivered))
+    assert (result.frame.index, 0 < most < 20) == (199, True)
 
 
 def test_frames_before_a_failure_are_delivered(detector):

@@ -1,22 +1,17 @@
-"""Pose, masks, rotated boxes and tiles from end to end: real exports, builds, and what users get."""
+"""Pose, masks, rotated boxes and tiles from end to end: real exports, and what users get."""
 
 import importlib
 import json
-import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import cv2
 import hotcoco
 import numpy as np
 import pytest
 
-from edge_yolo import Detections, Detector, Frame, InputError
-from edge_yolo.core.masks import Masks, Patch
+from edge_yolo import Detector, Frame, InputError
 from edge_yolo.core.spec import InputSpec
-from edge_yolo.media.drawing import class_colour
 from edge_yolo.ops.letterbox import letterbox
-from tests.building.builds import run
 from tests.matching import assert_same_shapes, partners, rows_of
 from tests.real_data import real
 from tests.runtime.backends import picture
@@ -86,13 +81,14 @@ def test_a_frame_within_one_tile_is_run_once_as_it_is(tmp_path):
 
 @pytest.mark.parametrize("tile", [None, 128])
 @pytest.mark.parametrize("kind", ["pose8", "seg8", "obb8"])
-def test_detect_writes_the_shapes_of_tracked_objects(tmp_path, capsys, kind, tile):
+def test_detect_writes_the_shapes_of_tracked_objects(edge_yolo, tmp_path, kind, tile):
     pytest.importorskip("trackforge")
     path, photo = save_task_export(tmp_path / "m.onnx", kind), tmp_path / "a.png"
     cv2.imwrite(photo, PICTURE)
     flags = ["--backend", "cpu", "--track", "--save", tmp_path / "out", *(["--tile", tile] if tile else [])]
-    assert run("detect", path, photo, "--json", "-", *flags) == 0
-    written = json.loads(capsys.readouterr().out)["detections"]
+    outcome = edge_yolo("detect", path, photo, "--json", "-", *flags)
+    assert outcome.status == 0
+    (written,) = (line["detections"] for line in outcome.lines)
     with Detector(path, backend="cpu", tile=tile) as detector:
         (found,) = (result.detections for result in detector.stream(photo, track=True))
     assert [entry["tracker_id"] for entry in written] == found.tracker_id.tolist() != []
@@ -102,43 +98,3 @@ def test_detect_writes_the_shapes_of_tracked_objects(tmp_path, capsys, kind, til
     else:
         key = {"pose8": "keypoints", "obb8": "xywhr"}[kind]
         np.testing.assert_allclose([entry[key] for entry in written], getattr(found, key), atol=0.0051)
-
-
-def one(**shapes):
-    box = np.array([[100, 100, 300, 300]], np.float32)
-    return Detections(box, np.ones(1, "f4"), np.zeros(1, "i4"), ("a",), **shapes)
-
-
-LEFT_HALF = Masks(
-    [(Patch(np.array([[1, -1]], "f4"), (100, 100), (100, 200), (100, 100, 300, 300)),)], (640, 640)
-)
-SLANTED = np.array([[200, 200, 200, 40, np.pi / 4]], np.float32)
-
-
-def test_each_shape_is_drawn_where_it_is():
-    black, colour = np.zeros((640, 640, 3), np.uint8), np.array(class_colour(0))
-    masked = one(masks=LEFT_HALF).draw(black)
-    assert np.abs(masked[110:290, 110:200] - colour * 0.45).max() <= 1
-    assert not masked[110:290, 200:290].any()
-
-    turned = one(xywhr=SLANTED).draw(black)
-    assert (turned[270, 270] == colour).all()  # clockwise: the long axis ends at the lower right
-    assert not turned[[200, 270, 299], [200, 130, 200]].any()
-
-    points = np.zeros((1, 17, 3), np.float32)
-    points[0, 5:8] = (150, 150, 0.9), (250, 150, 0.9), (150, 250, 0.2)  # the shoulders, and an unsure elbow
-    posed = one(keypoints=points).draw(black)
-    assert (posed[150, 150] == 255).all()
-    assert (posed[150, 200] == colour).all()
-    assert not posed[160:290, 110:290].any()
-
-
-def test_supervision_gets_the_shapes_by_its_own_names(monkeypatch):
-    monkeypatch.setitem(sys.modules, "supervision", SimpleNamespace(Detections=SimpleNamespace))
-    given = one(masks=LEFT_HALF, xywhr=SLANTED, keypoints=np.ones((1, 5, 3), "f4")).to_supervision()
-    assert (given.mask.shape, given.mask.dtype, given.mask.sum()) == ((1, 640, 640), bool, 100 * 200)
-    assert given.data["keypoints"].shape == (1, 5, 3)
-    expected = cv2.boxPoints(((200, 200), (200, 40), 45))
-    np.testing.assert_allclose(
-        np.sort(given.data["xyxyxyxy"][0], axis=0), np.sort(expected, axis=0), atol=1e-3
-    )

@@ -6,8 +6,7 @@ import av
 import numpy as np
 import pytest
 
-import edge_yolo
-from edge_yolo.cli.main import main
+from edge_yolo import Detector, evaluate
 from edge_yolo.measure.scene_accuracy import scene_accuracy
 from edge_yolo.media.images import read_image, write_image
 from edge_yolo.media.scene import NAMES, SIZE, scene_frames
@@ -15,17 +14,15 @@ from edge_yolo.media.scene import NAMES, SIZE, scene_frames
 UNSEEN = range(500, 520)
 
 
-def test_the_command(tmp_path, capsys, monkeypatch):
+def test_the_command(edge_yolo, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(SystemExit) as caught:
-        main(["demo", "--backend", "cpu"])
-    report = capsys.readouterr().out
-    assert caught.value.code == 0
+    status, report, _ = edge_yolo("demo", "--backend", "cpu")
+    assert status == 0
     assert float(re.search(r"mAP50 ([\d.]+)", report)[1]) >= 0.9
     assert all(words in report for words in ("synthetic", "ms median", "edge-yolo detect MODEL"))
 
     ((frame, truth),) = scene_frames(count=1)
-    with edge_yolo.Detector("demo", backend="cpu") as detector:
+    with Detector("demo", backend="cpu") as detector:
         found = detector(frame)
     assert sorted(found.labels) == sorted(truth.labels)
     saved = read_image("edge-yolo-demo/demo.jpg").astype(int)
@@ -55,12 +52,12 @@ def unseen_scenes(tmp_path_factory):
 
 @pytest.mark.parametrize("options", [{"fit": False}, {"fit": True, "imgsz": 384}], ids=str)
 def test_accuracy_on_unseen_scenes(unseen_scenes, options):
-    assert edge_yolo.evaluate("demo", unseen_scenes, backend="cpu", **options).map50 >= 0.9
+    assert evaluate("demo", unseen_scenes, backend="cpu", **options).map50 >= 0.9
 
 
 def test_the_demo_reports_what_eval_would(unseen_scenes):
-    evaluation = edge_yolo.evaluate("demo", unseen_scenes, backend="cpu", fit=True)
-    with edge_yolo.Detector("demo", backend="cpu") as detector:
+    evaluation = evaluate("demo", unseen_scenes, backend="cpu", fit=True)
+    with Detector("demo", backend="cpu") as detector:
         assert scene_accuracy(detector, UNSEEN) == pytest.approx((evaluation.map50, evaluation.map))
     assert evaluation.map50 >= 0.9
 

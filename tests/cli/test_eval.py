@@ -26,11 +26,8 @@ def test_the_table_the_json_and_the_report(run):
     assert outcome.status == 0
     assert "mAP50-95 1.0000" in outcome.out
     figures = json.loads(Path("out/e.json").read_text())
-    assert (figures["images"], figures["settings"]["conf"], figures["settings"]["multi_label"]) == (
-        2,
-        0.001,
-        True,
-    )
+    settings = figures["settings"]
+    assert (figures["images"], settings["conf"], settings["multi_label"]) == (2, 0.001, True)
     assert "Accuracy of m.onnx" in Path("out/e.html").read_text("utf-8")
     assert not json.loads(run("set", "--no-multi-label", "--json", "-").out)["settings"]["multi_label"]
 

@@ -5,46 +5,48 @@ import pytest
 import yaml
 
 from edge_yolo.building.prepare import prepare
-from edge_yolo.cli.main import main
 from edge_yolo.core.hints import Hints, gather_hints
 from tests.exports import ANCHORS, save_export
 
 
-def inspect(capsys, *arguments):
-    with pytest.raises(SystemExit) as stop:
-        main(["inspect", *map(str, arguments)])
-    assert stop.value.code == 0
-    return capsys.readouterr().out
+@pytest.fixture
+def inspect(edge_yolo):
+    def printed(*arguments):
+        outcome = edge_yolo("inspect", *arguments)
+        assert outcome.status == 0
+        return outcome.out
+
+    return printed
 
 
-def test_it_prints_the_facts_and_their_evidence(tmp_path, capsys):
+def test_it_prints_the_facts_and_their_evidence(tmp_path, inspect):
     model = save_export(
         tmp_path / "m.onnx", "yolov5", metadata={"license": "AGPL-3.0", "names": "['no', '1', 'ü']"}
     )
-    facts = json.loads(inspect(capsys, model, "--json"))
-    assert yaml.safe_load(inspect(capsys, model)) == facts
+    facts = json.loads(inspect(model, "--json"))
+    assert yaml.safe_load(inspect(model)) == facts
     shown = [facts[key] for key in ("family", "names", "imgsz", "anchors", "boxes", "licence")]
     assert shown == ["yolov5", ["no", "1", "ü"], "96x128", ANCHORS[:3], 3 * (192 + 48 + 12), "AGPL-3.0"]
     assert any("the same 756 boxes" in line for line in facts["evidence"])
 
 
-def test_its_output_is_the_spec_of_the_same_models_raw_export(tmp_path, capsys):
+def test_its_output_is_the_spec_of_the_same_models_raw_export(tmp_path, inspect):
     decoded = save_export(tmp_path / "m.onnx", "yolov4")
-    (tmp_path / "spec.yaml").write_text(inspect(capsys, decoded))
+    (tmp_path / "spec.yaml").write_text(inspect(decoded))
     raw = prepare(
         save_export(tmp_path / "raw.onnx", "yolov4", ending="raw"), gather_hints(tmp_path / "spec.yaml")
     )
     assert raw.spec.head == prepare(decoded, Hints()).spec.head
 
 
-def test_a_prepared_file_opens_as_it_was_stored(tmp_path, capsys):
+def test_a_prepared_file_opens_as_it_was_stored(tmp_path, inspect):
     model = save_export(tmp_path / "m.onnx", "yolox")
     (tmp_path / "prepared.onnx").write_bytes(prepare(model, Hints()).onnx)
-    assert inspect(capsys, tmp_path / "prepared.onnx") == inspect(capsys, model)
+    assert inspect(tmp_path / "prepared.onnx") == inspect(model)
 
 
-def test_a_model_yaml(capsys):
+def test_a_model_yaml(inspect):
     path = files("edge_yolo") / "assets" / "demo.yaml"
-    facts = json.loads(inspect(capsys, path, "--imgsz", "736x1280", "--json"))
+    facts = json.loads(inspect(path, "--imgsz", "736x1280", "--json"))
     assert facts["boxes"] == sum(3 * (736 // stride) * (1280 // stride) for stride in facts["strides"])
-    assert f"{facts['boxes']:,} boxes" in inspect(capsys, path, "--imgsz", "736x1280")
+    assert f"{facts['boxes']:,} boxes" in inspect(path, "--imgsz", "736x1280")

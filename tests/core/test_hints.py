@@ -18,13 +18,8 @@ def test_a_spec_saved_on_windows_reads_like_a_clean_one(tmp_path):
 
 
 def test_names_that_yaml_would_read_as_other_things_stay_as_written(tmp_path):
-    assert hints_from(tmp_path, "names: [no, on, 010, 1.50, null]").names == (
-        "no",
-        "on",
-        "010",
-        "1.50",
-        "null",
-    )
+    hints = hints_from(tmp_path, "names: [no, on, 010, 1.50, null]")
+    assert hints.names == ("no", "on", "010", "1.50", "null")
 
 
 @pytest.mark.parametrize(
@@ -50,9 +45,8 @@ def test_a_bad_spec_is_named_with_its_cause(tmp_path, content, message):
 
 
 def test_sizes():
-    assert [parse_size(size) for size in (640, "384x640", " 384 X 640", [384, 640])] == [(640, 640)] + [
-        (384, 640)
-    ] * 3
+    assert parse_size(640) == (640, 640)
+    assert {parse_size(size) for size in ("384x640", " 384 X 640", [384, 640])} == {(384, 640)}
     for bad in ("", "0", "-32", "1x2x3", "big", 640.5, "99999"):
         with pytest.raises(InputError, match="is not a size"):
             parse_size(bad)
@@ -63,8 +57,5 @@ def test_names_files_as_people_save_them(tmp_path):
     assert load_names(tmp_path / "a.names") == ("traffic light", "人")
     (tmp_path / "data.yaml").write_text("names:\n  1: dog\n  0: cat\n")
     assert load_names(tmp_path / "data.yaml") == ("cat", "dog")
-    assert (len(load_names("coco")), load_names("coco")[9], len(load_names("voc"))) == (
-        80,
-        "traffic light",
-        20,
-    )
+    coco, voc = load_names("coco"), load_names("voc")
+    assert (len(coco), coco[9], len(voc)) == (80, "traffic light", 20)

@@ -50,6 +50,26 @@ def test_six_columns_are_never_guessed():
     assert only_box(outputs, Hints(layout="rows", classes=3)) == [1, 2, 3, 4, 0.9, 2]
 
 
+@pytest.mark.parametrize(
+    ("shape", "reading"),
+    [
+        ((1, 7, 126), "1x7x126: decoded boxes as centre and size, then class scores"),
+        ((1, 378, 8), "1x378x8: decoded boxes as centre and size, then objectness and class scores"),
+    ],
+)
+def test_the_chosen_layout_is_in_the_evidence(shape, reading):
+    spec = spec_from_outputs((1, 3, 64, 96), {"o": shape}, {}, Hints(), "x.engine")
+    assert spec.evidence == (f"Outputs {reading}.",)
+
+
+def test_a_tall_input_keeps_rows_and_columns_apart():
+    heads = {
+        str(stride): np.full((3, 96 // stride, 64 // stride, 7), -20, np.float32) for stride in (8, 16, 32)
+    }
+    heads["16"][1, 5, 3] = [0, 0, 0, 0, 0, -20, 20]
+    assert only_box(heads, V5, size=(96, 64)) == [25, 65.5, 87, 110.5, 0.5, 1]
+
+
 def test_efficient_nms_outputs():
     outputs = {
         "count": np.array([1], np.int32),
@@ -102,6 +122,7 @@ def test_v1_in_both_layouts(sqrt, extent):
     ("shape", "hints", "metadata", "message"),
     [
         ((1000,), Hints(), {}, "not a YOLO detector"),
+        ((100, 7), Hints(), NAMES | {"end2end": "True"}, "not a YOLO detector"),
         ((300, 84), Hints(), {}, "not a YOLO detector"),
         ((56, 126), Hints(), {"names": "{0: 'person'}"}, "does not fit YOLOv8 with 1 classes"),
         ((1470,), Hints(family="yolov1"), {}, "needs 'classes:', 'boxes_per_cell:' and 'layout:'"),

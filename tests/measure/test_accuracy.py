@@ -4,6 +4,7 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
+from PIL import ExifTags, Image
 
 import edge_yolo
 from edge_yolo.core.errors import InputError
@@ -123,6 +124,13 @@ def test_numpys_numbers_serve_as_thresholds(tmp_path, evaluate):
     assert given.items() <= json.loads(json.dumps(figures))["settings"].items()
 
 
+def test_a_turned_photo_is_scored_upright(tmp_path, evaluate):
+    data, photo, exif = save_coco(tmp_path, ONE_OF_EACH), tmp_path / "images" / "0.png", Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.open(photo).transpose(Image.Transpose.ROTATE_90).save(photo, exif=exif)
+    assert evaluate(data).map == pytest.approx(1)
+
+
 def test_an_image_of_another_size_than_its_labels_is_refused(tmp_path, evaluate):
     data = save_coco(tmp_path, ONE_OF_EACH)
     data.write_text(data.read_text().replace('"width": 96', '"width": 192', 1))
@@ -136,10 +144,8 @@ def test_the_report_stands_alone_and_names_stay_text(tmp_path, evaluate, worked)
     save_picture(tmp_path / "images" / file, *worked[0][1])
     data.write_text(data.read_text().replace("1.png", file))
     tags, texts, parser = [], [], HTMLParser()
-    parser.handle_starttag, parser.handle_data = (
-        lambda *tag: tags.append(tag),
-        lambda text: texts.append(text.strip()),
-    )
+    parser.handle_starttag = lambda *tag: tags.append(tag)
+    parser.handle_data = lambda text: texts.append(text.strip())
     parser.feed(evaluate(data, (name, "green", "blue")).to_html())
     assert {name, file} <= set(texts)
     assert not {"img", "b", "script", "link"} & {tag for tag, _ in tags}

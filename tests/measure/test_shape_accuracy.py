@@ -9,7 +9,6 @@ import pytest
 from edge_yolo import Detector, InputError, evaluate
 from edge_yolo.measure.datasets.reader import read_dataset
 from edge_yolo.media.images import write_image
-from tests.building.builds import run
 from tests.runtime.backends import picture
 from tests.task_exports import save_task_export
 
@@ -77,7 +76,7 @@ def test_mask_map_follows_the_overlap(tmp_path, share, expected):
 
 @pytest.mark.parametrize(("similarity", "expected"), [(1, 1), (0.82, 0.7)])
 @pytest.mark.parametrize("count", [17, 5])
-def test_keypoint_map_follows_the_similarity(tmp_path, capsys, count, similarity, expected):
+def test_keypoint_map_follows_the_similarity(edge_yolo, tmp_path, count, similarity, expected):
     model, results = found_by(tmp_path, "pose8", points=(count, 3))
     person = np.array([26, 25, 25, 35, 35, 79, 79, 72, 72, 62, 62, 107, 107, 87, 87, 89, 89]) / 1000
 
@@ -86,20 +85,11 @@ def test_keypoint_map_follows_the_similarity(tmp_path, capsys, count, similarity
         points[1] = 0  # not labelled
         return {"keypoints": points.ravel().tolist(), "area": 900}
 
-    flags = [
-        "--backend",
-        "cpu",
-        "--conf",
-        0.2,
-        "--iou",
-        0.1,
-        "--max-det",
-        4,
-        "--agnostic",
-        "--no-multi-label",
-    ]
-    assert run("eval", model, coco(tmp_path, results, keypoints), *flags, "--html", tmp_path / "r.html") == 0
-    assert f"keypoint mAP50-95 {expected:.4f}, mAP50 1.0000" in capsys.readouterr().out
+    flags = "--backend cpu --conf 0.2 --iou 0.1 --max-det 4 --agnostic --no-multi-label"
+    data = coco(tmp_path, results, keypoints)
+    outcome = edge_yolo("eval", model, data, *flags.split(), "--html", tmp_path / "r.html")
+    assert outcome.status == 0
+    assert f"keypoint mAP50-95 {expected:.4f}, mAP50 1.0000" in outcome.out
     assert "Keypoint mAP50-95" in (tmp_path / "r.html").read_text()
 
 
@@ -109,11 +99,8 @@ def test_yolo_keypoint_rows_with_their_own_sigmas(tmp_path, values):
 
     def row(found, at):
         low, high = found.xyxy[at].reshape(2, 2).astype(float)
-        points = shifted(found.keypoints[at], np.prod(high - low) * 0.53, [0.05] * 5, 0.67) / (
-            WIDTH,
-            HEIGHT,
-            1,
-        )
+        points = shifted(found.keypoints[at], np.prod(high - low) * 0.53, [0.05] * 5, 0.67)
+        points /= (WIDTH, HEIGHT, 1)
         box = np.hstack([(low + high) / 2, high - low]) / ((WIDTH, HEIGHT) * 2)
         return [found.class_id[at], *box, *points[:, :values].ravel()]
 
