@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from edge_yolo.building.prepare import model_inputs
+from edge_yolo.building.model_files import model_inputs
 from edge_yolo.cli.options import ModelFlags, fitted_to_sources
 from edge_yolo.cli.output import Failures, LineOutput, counted, printable, refuse_media_name
 from edge_yolo.cli.progress import progress_bar

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from edge_yolo.building.prepare import model_inputs
+from edge_yolo.building.model_files import model_inputs
 from edge_yolo.cli.options import fitted_to_sources
 from edge_yolo.cli.output import Failures, LineOutput, counted, print_result, refuse_media_name
 from edge_yolo.cli.session import Session

@@ -21,7 +21,7 @@ def command(
     ] = None,
 ) -> None:
     """Turn a Darknet model into a self-describing ONNX file."""
-    from edge_yolo.building.prepare import model_inputs
+    from edge_yolo.building.model_files import model_inputs
     from edge_yolo.core.hints import gather_hints
     from edge_yolo.darknet.convert import convert
     from edge_yolo.darknet.fork import announce_choices

@@ -34,7 +34,7 @@ def command(
 
     Here the defaults are --conf 0.001, --multi-label and --no-fit, as in the trainers' own validation.
     """
-    from edge_yolo.building.prepare import model_inputs
+    from edge_yolo.building.model_files import model_inputs
     from edge_yolo.measure.accuracy.run import evaluate
     from edge_yolo.measure.datasets.reader import read_dataset
 

@@ -53,7 +53,7 @@ def command(
 
     Recordings run flat out unless --pace is given. A camera runs at its own pace.
     """
-    from edge_yolo.building.prepare import model_inputs
+    from edge_yolo.building.model_files import model_inputs
     from edge_yolo.measure.profiling.run import profile
     from edge_yolo.measure.profiling.workload import Workload
 
