@@ -19,6 +19,7 @@ from edge_yolo.core.files import PathLike, file_identity
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.hints import gather_hints, parse_size
 from edge_yolo.core.log import log
+from edge_yolo.core.names import BUILT_IN_NAMES
 from edge_yolo.core.overrides import Overrides, overridden, require_known
 from edge_yolo.core.settings import Settings
 from edge_yolo.core.spec import ModelSpec, Size
@@ -164,7 +165,7 @@ def _as_frame(picture: Picture) -> Frame:
 
 def _anchored(name: Any) -> Any:
     """A file's full path, since another process has another working folder. Anything else as it is."""
-    is_path = isinstance(name, str | os.PathLike) and name not in ("demo", "coco", "voc")
+    is_path = isinstance(name, str | os.PathLike) and name not in ("demo", *BUILT_IN_NAMES)
     return Path(name).absolute() if is_path and file_identity(name) else name
 
 

@@ -12,7 +12,7 @@ from edge_yolo.building.model_files import model_inputs
 from edge_yolo.building.prepare import Prepared, prepare
 from edge_yolo.building.recipe import Recipe
 from edge_yolo.core.errors import InputError
-from edge_yolo.core.files import PathLike
+from edge_yolo.core.files import PathLike, require_writable
 from edge_yolo.core.hints import gather_hints, parse_size
 from edge_yolo.core.log import log
 from edge_yolo.core.overrides import Overrides, require_known
@@ -21,7 +21,7 @@ from edge_yolo.core.spec import Size
 from edge_yolo.engine.manifest import CheckReport
 from edge_yolo.engine.plan import ENGINE_SUFFIXES, names_an_engine
 from edge_yolo.engine.plugin import how_to_load, plugin_library
-from edge_yolo.engine.store import manifest_path, require_writable
+from edge_yolo.engine.store import manifest_path
 
 
 def build(

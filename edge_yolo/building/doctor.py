@@ -9,14 +9,13 @@ from typing import Literal
 import msgspec
 
 from edge_yolo.building.gpu import gpu_is_expected
-from edge_yolo.core.errors import InputError, SetupError
-from edge_yolo.core.files import cache_folder
+from edge_yolo.core.errors import InputError, SetupError, one_line
+from edge_yolo.core.files import cache_folder, require_writable
 from edge_yolo.cuda.compiler import find_nvcc, release_of, require_driver_for
 from edge_yolo.cuda.device import Device
 from edge_yolo.engine import machine
 from edge_yolo.engine.bindings import new_runtime, tensorrt_version
 from edge_yolo.engine.fixes import driver_fix, nvcc_fix, package_fix, pycuda_fix, tensorrt_fix
-from edge_yolo.engine.store import require_writable
 from edge_yolo.engine.target import gpu_name
 from edge_yolo.graph.onnx_runtime import load_onnxruntime
 
@@ -84,7 +83,7 @@ def _package(module: str, distribution: str) -> Finding:
     except SetupError as error:
         return Finding(module, "problem", str(error).removesuffix(f" {error.fix}"), error.fix)
     except Exception as error:  # a package built for another NumPy fails in many ways
-        return Finding(module, "problem", _one_line(error), package_fix(distribution))
+        return Finding(module, "problem", one_line(error), package_fix(distribution))
 
 
 def _gpu_stack() -> list[Finding]:
@@ -95,7 +94,7 @@ def _gpu_stack() -> list[Finding]:
             return Finding(name, "ok", describe())
         except SetupError as error:
             fix = error.fix or fix
-            cause = _one_line(error).removesuffix(fix).strip()
+            cause = one_line(error).removesuffix(fix).strip()
             return Finding(name, lacking, cause, fix if machine.gpu_present() else None)
 
     return [
@@ -149,7 +148,3 @@ def _cache() -> Finding:
     except InputError as error:
         return Finding("cache", "problem", str(error), "Set EDGE_YOLO_CACHE to a folder that you can write.")
     return Finding("cache", "ok", str(folder))
-
-
-def _one_line(error: Exception) -> str:
-    return " ".join(str(error).split())

@@ -11,14 +11,13 @@ from edge_yolo.building.engine_files import EngineFile
 from edge_yolo.building.prepare import Prepared
 from edge_yolo.building.recipe import Recipe
 from edge_yolo.core.errors import InputError, SetupError
-from edge_yolo.core.files import PathLike, cache_folder
+from edge_yolo.core.files import PathLike, cache_folder, require_writable, sha256
 from edge_yolo.core.hints import Hints
 from edge_yolo.core.log import log
 from edge_yolo.core.overrides import overridden
 from edge_yolo.cuda.device import Device
-from edge_yolo.engine.digest import sha256
 from edge_yolo.engine.profile import Profile
-from edge_yolo.engine.store import locked, require_writable
+from edge_yolo.engine.store import locked
 from edge_yolo.engine.target import Target
 from edge_yolo.runtime.gpu import GpuBackend
 

@@ -11,13 +11,12 @@ from edge_yolo.building.conversion import converted, precision_of
 from edge_yolo.building.prepare import Prepared
 from edge_yolo.building.recipe import Recipe
 from edge_yolo.core.errors import InputError, ModelError
-from edge_yolo.core.files import PathLike, write_whole
+from edge_yolo.core.files import PathLike, sha256, write_whole
 from edge_yolo.core.log import log
 from edge_yolo.core.overrides import overridden
 from edge_yolo.cuda.compiler import compiled_kernels
 from edge_yolo.cuda.device import Device
 from edge_yolo.engine.builder import Built, build_plan
-from edge_yolo.engine.digest import sha256
 from edge_yolo.engine.execution import Engine
 from edge_yolo.engine.manifest import CheckReport, Manifest
 from edge_yolo.engine.plugin import load_plugin, plugin_library, ready_parser

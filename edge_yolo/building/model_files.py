@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from edge_yolo.core.errors import InputError, ModelError
+from edge_yolo.core.errors import InputError, ModelError, one_line
 from edge_yolo.core.files import PathLike, file_identity, read_bytes
 from edge_yolo.core.hints import names_file_of
 from edge_yolo.core.optional import require_extra
@@ -69,7 +69,7 @@ def _from_hub(reference: str) -> Path:
     try:
         return Path(hf_hub_download(f"{parts[0]}/{repo}", parts[2], revision=revision or None))
     except Exception as error:  # the hub's client lets its HTTP library's errors through
-        cause = " ".join(str(error).split())[:300]
+        cause = one_line(error)[:300]
         raise ModelError(
             f"{reference}: cannot be downloaded: {cause} Check the name and the network."
         ) from None

@@ -10,14 +10,13 @@ import msgspec
 from edge_yolo.building.model_files import model_path, source_files
 from edge_yolo.building.remembered import remembered
 from edge_yolo.core.errors import EdgeYoloError, ModelError
-from edge_yolo.core.files import PathLike, read_bytes
+from edge_yolo.core.files import PathLike, read_bytes, sha256
 from edge_yolo.core.hints import Hints, apply_hints
 from edge_yolo.core.layouts import TAIL_KEPT
 from edge_yolo.core.log import log
 from edge_yolo.core.names import load_names
 from edge_yolo.core.spec import ModelSpec
 from edge_yolo.darknet.fork import announce_choices
-from edge_yolo.engine.digest import sha256
 
 if TYPE_CHECKING:
     from edge_yolo.graph.model import Model

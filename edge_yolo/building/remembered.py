@@ -10,8 +10,7 @@ from typing import TypeVar
 import msgspec
 
 from edge_yolo.core.errors import InputError
-from edge_yolo.core.files import cache_folder, write_whole
-from edge_yolo.engine.digest import sha256
+from edge_yolo.core.files import cache_folder, sha256, write_whole
 
 _Result = TypeVar("_Result")
 _ENTRIES_KEPT = 16  # of each kind; a board's disk is small

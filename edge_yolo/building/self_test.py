@@ -12,7 +12,7 @@ from edge_yolo.building.gpu import gpu_is_expected, open_device
 from edge_yolo.building.making import make_engine, make_onnx
 from edge_yolo.building.prepare import prepare
 from edge_yolo.building.recipe import POST_STAGES, PRECISIONS, Recipe
-from edge_yolo.core.errors import CheckError, EdgeYoloError, SetupError
+from edge_yolo.core.errors import CheckError, EdgeYoloError, SetupError, one_line
 from edge_yolo.core.hints import Hints
 from edge_yolo.engine.plugin import find_headers
 from edge_yolo.ops.nms import pairwise_iou
@@ -36,7 +36,7 @@ def self_test() -> Iterator[Finding]:
             try:
                 yield Finding(name, "ok", _build_and_run(Recipe(precision, post), on_gpu))
             except EdgeYoloError as error:
-                yield Finding(name, "problem", " ".join(str(error).split()))
+                yield Finding(name, "problem", one_line(error))
 
 
 def _build_and_run(recipe: Recipe, on_gpu: bool) -> str:

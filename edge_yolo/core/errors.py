@@ -31,3 +31,8 @@ class CheckError(EdgeYoloError):
     """The work ran, and its result failed a check."""
 
     exit_status = 1
+
+
+def one_line(message: object) -> str:
+    """Another library's error, fit to stand inside one of ours."""
+    return " ".join(str(message).split())

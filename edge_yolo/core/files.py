@@ -1,8 +1,10 @@
 """Reading users' files with clear errors, and writing ours whole or not at all."""
 
+import hashlib
 import os
 import secrets
 import stat
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -75,6 +77,15 @@ def write_whole(path: Path, content: bytes) -> None:
         scratch.write_bytes(content)
 
 
+def require_writable(folder: Path) -> None:
+    """The folder is made if it is missing."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be written: {error.strerror}. Choose another folder.") from None
+
+
 def file_identity(path: PathLike) -> tuple[int, int] | None:
     """Equal for every link to, and spelling of, one file. None if there is no such file."""
     try:
@@ -82,6 +93,10 @@ def file_identity(path: PathLike) -> tuple[int, int] | None:
     except OSError:
         return None
     return status.st_dev, status.st_ino
+
+
+def sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def cache_folder(kind: str) -> Path:

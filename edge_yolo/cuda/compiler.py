@@ -1,6 +1,5 @@
 """Compiling the CUDA sources in plugins/ on first use."""
 
-import hashlib
 import os
 import re
 import shutil
@@ -10,7 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from edge_yolo.core.errors import InputError, SetupError
-from edge_yolo.core.files import cache_folder, read_bytes, write_whole
+from edge_yolo.core.files import cache_folder, read_bytes, sha256, write_whole
 from edge_yolo.core.log import log
 from edge_yolo.cuda.driver import newest_cuda_major
 
@@ -27,10 +26,8 @@ def source_folder() -> Path:
 
 def source_digest(*options: str) -> str:
     """Changes with any CUDA source, flag or option."""
-    digest = hashlib.sha256(repr((FLAGS, options)).encode())
-    for path in sorted(source_folder().glob("*.cu*")):
-        digest.update(read_bytes(path))
-    return digest.hexdigest()[:12]
+    sources = map(read_bytes, sorted(source_folder().glob("*.cu*")))
+    return sha256(b"".join([repr((FLAGS, options)).encode(), *sources]))[:12]
 
 
 def find_nvcc() -> Path | None:

@@ -4,7 +4,7 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from edge_yolo.core.errors import InputError, ModelError
+from edge_yolo.core.errors import InputError, ModelError, one_line
 from edge_yolo.core.files import cache_folder, write_whole
 from edge_yolo.core.log import log
 from edge_yolo.cuda.device import Device
@@ -119,5 +119,5 @@ def _attach_timings(config: Any, path: Path) -> Any:
 
 
 def _refusal(stage: str, errors: list[str]) -> ModelError:
-    cause = " ".join(errors[0].split()).rstrip(".") if errors else "it gave no reason"
+    cause = one_line(errors[0]).rstrip(".") if errors else "it gave no reason"
     return ModelError(f"TensorRT could not {stage} the network: {cause}.")

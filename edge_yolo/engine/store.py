@@ -4,7 +4,6 @@ Two files cannot be renamed at once. So the new manifest first lands with a reco
 replaces, then the plan lands, then that record goes. At every instant the manifest describes the plan.
 """
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -14,9 +13,8 @@ import filelock
 from msgspec.structs import replace
 
 from edge_yolo.core.errors import InputError, ModelError
-from edge_yolo.core.files import read_bytes, replacing, write_whole
+from edge_yolo.core.files import read_bytes, replacing, require_writable, sha256, write_whole
 from edge_yolo.core.log import log
-from edge_yolo.engine.digest import sha256
 from edge_yolo.engine.manifest import Manifest, Replaced
 
 
@@ -27,14 +25,6 @@ class Stored(NamedTuple):
 
 def manifest_path(engine: Path) -> Path:
     return engine.with_name(engine.name + ".json")
-
-
-def require_writable(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise InputError(f"{folder}: cannot be written: {error.strerror}. Choose another folder.") from None
 
 
 @contextmanager

@@ -2,9 +2,9 @@
 
 import msgspec
 
+from edge_yolo.core.files import sha256
 from edge_yolo.cuda.device import Device
 from edge_yolo.engine.bindings import tensorrt_version
-from edge_yolo.engine.digest import sha256
 
 
 def gpu_name(device: Device) -> str:

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edge_yolo.core.detections import Detections
-from edge_yolo.core.errors import InputError
-from edge_yolo.core.files import PathLike, file_identity
+from edge_yolo.core.files import PathLike, file_identity, require_writable
 from edge_yolo.core.frame import Frame
 from edge_yolo.media.drawing import annotated
 from edge_yolo.media.images import write_image
@@ -26,7 +25,7 @@ class AnnotatedCopies:
 
     def __init__(self, folder: Path, sources: Sequence[Source], others: Iterable[PathLike] = ()) -> None:
         """`others` are more files to keep clear of, such as the model."""
-        make_output_folder(folder)
+        require_writable(folder)
         self._paths = _plan(folder, sources, others)
         self._clips = {source.name for source in sources if source.kind != "image"}
         self._video: VideoWriter | None = None
@@ -49,13 +48,6 @@ class AnnotatedCopies:
         video, self._video = self._video, None
         if video:
             video.close()
-
-
-def make_output_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{folder}: cannot be used as the output folder: {error.strerror}.") from None
 
 
 def _plan(folder: Path, sources: Sequence[Source], others: Iterable[PathLike]) -> dict[str, Path]:

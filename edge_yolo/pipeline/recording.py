@@ -7,9 +7,8 @@ from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 
 from edge_yolo.core.errors import InputError
-from edge_yolo.core.files import file_identity
+from edge_yolo.core.files import file_identity, require_writable
 from edge_yolo.core.spec import Size
-from edge_yolo.media.saving import make_output_folder
 from edge_yolo.media.video import VideoWriter
 from edge_yolo.pipeline.naming import plain_names
 from edge_yolo.pipeline.outlet import Outlet
@@ -29,7 +28,7 @@ class VideoSink(Sink):
         inputs: Iterable[Path] = (),
     ) -> None:
         """`keep` is how many files each camera leaves. None keeps all. `inputs` are never deleted."""
-        make_output_folder(folder)
+        require_writable(folder)
         spared = set(map(file_identity, inputs))
         self._by_camera: dict[str, Outlet[Report]] = {}
         for camera, stem in plain_names(cameras).items():

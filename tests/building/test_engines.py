@@ -11,9 +11,9 @@ import edge_yolo
 from edge_yolo import CheckError, Detector
 from edge_yolo.building import int8_speed, making
 from edge_yolo.building.check.images import built_in_frames
+from edge_yolo.core.files import sha256
 from edge_yolo.cuda.device import Device
 from edge_yolo.engine.bindings import logger
-from edge_yolo.engine.digest import sha256
 from tests.building.builds import edit_manifest, manifest_of, pair, run, trtexec
 from tests.exports import save_export
 from tests.matching import rows_of, unmatched

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from edge_yolo.building.describe import describe
 from edge_yolo.building.prepare import prepare
 from edge_yolo.core.errors import ModelError
+from edge_yolo.core.files import sha256
 from edge_yolo.core.hints import Hints
-from edge_yolo.engine.digest import sha256
 from edge_yolo.engine.manifest import CheckReport, Manifest, Sighting, StoredCheck
 from edge_yolo.engine.profile import Profile
 from edge_yolo.engine.target import Target
