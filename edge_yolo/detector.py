@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, overload
 
-import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Self, Unpack
 
@@ -131,7 +130,8 @@ class Detector:
         `on_state(name, state, reason)` hears of that, on the camera's thread. The rest give every frame.
         `on_error` is told of each file that cannot be read, and the stream goes on; without it, it is raised.
         """
-        settings, feeds = self.settings_with(**overrides), _feeds_of(sources, on_error, on_state)
+        settings = self.settings_with(**overrides)
+        feeds = _feeds_of(sources, self._backend, on_error, on_state)
         return _results_of(
             self.scheduler([Lane(feed, settings, Tracker() if track else None) for feed in feeds])
         )
@@ -175,10 +175,13 @@ def _results_of(scheduler: Scheduler) -> Generator[Result, None, None]:
 
 
 def _feeds_of(
-    sources: Any, on_error: Callable[[InputError], None] | None, on_state: OnState | None
+    sources: Any, backend: Backend, on_error: Callable[[InputError], None] | None, on_state: OnState | None
 ) -> list[Feed]:
     listed = [sources] if isinstance(sources, str | os.PathLike | int) else sources
-    if not isinstance(listed, list | tuple | set) or not any(map(is_live, listed)):
+    if not isinstance(listed, list | tuple | set):
+        # A camera loop often reuses its array, and would overwrite frames that are still in flight.
+        return [RecordedFeed(_frames_of(listed, on_error, backend.copy_of))]
+    if not any(map(is_live, listed)):
         return [RecordedFeed(_frames_of(listed, on_error))]
     from edge_yolo.pipeline.camera_feed import camera_feeds
 
@@ -191,15 +194,17 @@ def _feeds_of(
     ]
 
 
-def _frames_of(sources: Iterable[Any], on_error: Callable[[InputError], None] | None) -> Iterator[Frame]:
+def _frames_of(
+    sources: Iterable[Any],
+    on_error: Callable[[InputError], None] | None,
+    keep: Callable[[Frame], Frame] = lambda frame: frame,
+) -> Iterator[Frame]:
     from edge_yolo.media.sources import frames
 
     for index, source in enumerate(sources):
         if isinstance(source, str | os.PathLike):
             yield from frames([source], on_error)
-        elif isinstance(source, Frame):
-            yield source
         else:
-            # A camera loop often reuses its array, and would overwrite frames that are still in flight.
-            pixels = source.copy() if isinstance(source, np.ndarray) else source
-            yield replace(Frame.from_array(pixels), index=index)
+            yield keep(
+                source if isinstance(source, Frame) else replace(Frame.from_array(source), index=index)
+            )

@@ -115,12 +115,13 @@ def test_names_come_from_the_flag_then_the_metadata_then_a_file_beside(model, tm
         Detector(model, backend="cpu", names="coco")
 
 
-def test_a_stream_keeps_order_though_the_caller_reuses_its_array(detector):
+@pytest.mark.parametrize("in_a_frame", [False, True])
+def test_a_stream_keeps_order_though_the_caller_reuses_its_array(detector, in_a_frame):
     def camera():
         buffer = np.empty_like(FRAME)
         for step in range(12):
             buffer[:] = np.roll(FRAME, step * 9, axis=1)
-            yield buffer
+            yield Frame((buffer,), index=step) if in_a_frame else buffer
 
     results = list(detector.stream(camera()))
     assert [result.frame.index for result in results] == list(range(12))

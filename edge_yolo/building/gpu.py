@@ -2,7 +2,7 @@
 
 from edge_yolo.core.errors import SetupError
 from edge_yolo.core.log import log
-from edge_yolo.cuda.device import Device, refuse_fork
+from edge_yolo.cuda.device import FORKED, Device, refuse_fork
 from edge_yolo.engine import machine
 from edge_yolo.engine.bindings import installed_module, is_rtx, load_tensorrt
 from edge_yolo.engine.fixes import driver_fix, pycuda_fix, tensorrt_fix
@@ -25,6 +25,8 @@ def open_device() -> Device:
     if not machine.gpu_present():
         raise SetupError("There is no NVIDIA GPU here, and TensorRT needs one.")
     refuse_fork()  # which the driver would report only as a failure to start
+    if machine.forked_from_cuda():
+        raise SetupError(FORKED)
     if fault := machine.driver_fault():
         raise SetupError(f"The GPU cannot be used: {fault}. {driver_fix()}")
     missing = [] if installed_module() else [f"TensorRT is not installed. {tensorrt_fix()}"]

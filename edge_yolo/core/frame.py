@@ -1,7 +1,8 @@
 """A picture as its producer laid it out, on the host or already on the GPU."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -35,6 +36,13 @@ class DevicePlane(NamedTuple):
         # Version 2, which torch gives, names no stream.
         stream = interface.get("stream", _LEGACY_STREAM)
         return cls(interface["data"][0], shape, tuple(interface.get("strides") or packed), stream, plane)
+
+    @property
+    def extent(self) -> range:
+        """The addresses from its lowest byte to its highest. Strides may be negative."""
+        spans = [(side - 1) * stride for side, stride in zip(self.shape, self.strides, strict=True)]
+        below, above = sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans)
+        return range(self.address + below, self.address + above + 1)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
@@ -79,7 +87,7 @@ class Frame:
         if len({isinstance(plane, np.ndarray) for plane in self.planes}) > 1:
             raise InputError("A frame has planes both on the host and on the GPU. Put them all on one side.")
 
-    @property
+    @cached_property  # a device array builds its interface anew each time that it is asked
     def size(self) -> tuple[int, int]:
         """Height and width."""
         shape = _shape_and_type(self.planes[0])[0]
@@ -88,6 +96,9 @@ class Frame:
     @property
     def on_device(self) -> bool:
         return not isinstance(self.planes[0], np.ndarray)
+
+    def host_copy(self) -> "Frame":
+        return replace(self, planes=tuple(plane.copy() for plane in self.planes))
 
     @classmethod
     def from_array(cls, pixels: Plane) -> "Frame":

@@ -12,6 +12,11 @@ from typing import Any
 from edge_yolo.core.errors import SetupError
 from edge_yolo.cuda.driver import DriverError, pycuda
 
+FORKED = (
+    "CUDA was started before this process was forked, and cannot be used in the child. Use "
+    "multiprocessing.get_context('spawn'), or make the first Detector after the fork."
+)
+
 
 class Device:
     """Uses the primary context, so memory and streams can be shared with TensorRT, torch and CuPy."""
@@ -31,6 +36,7 @@ class Device:
                 f"GPU {ordinal} cannot be opened: {error}. `edge-yolo doctor` shows what is missing."
             ) from None
         self.ordinal = ordinal
+        self.context_handle: int = self._context.handle
         self._releases: list[Callable[[], object]] = []
 
     @contextmanager
@@ -84,10 +90,7 @@ def _started_in() -> int:
 def refuse_fork() -> None:
     """Call before taking a lock too, which a fork may have copied while it was held."""
     if os.getpid() != _started_in():
-        raise SetupError(
-            "CUDA was started before this process was forked, and cannot be used in the child. Use "
-            "multiprocessing.get_context('spawn'), or make the first Detector after the fork."
-        )
+        raise SetupError(FORKED)
 
 
 def _never_destroy(holder: object) -> None:

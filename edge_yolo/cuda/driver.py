@@ -20,7 +20,7 @@ _ARGUMENTS: dict[str, tuple[Any, ...]] = {
     "cuEventRecord": (c_void_p, c_void_p),
     "cuEventDestroy_v2": (c_void_p,),
     "cuStreamWaitEvent": (c_void_p, c_void_p, c_uint),
-    "cuPointerGetAttribute": (c_void_p, c_int, c_ulonglong),
+    "cuPointerGetAttributes": (c_uint, POINTER(c_int), POINTER(c_void_p), c_ulonglong),
     # Nor can it put an event into a graph.
     "cuStreamIsCapturing": (c_void_p, POINTER(c_int)),
     "cuEventRecordWithFlags": (c_void_p, c_void_p, c_uint),

@@ -16,7 +16,8 @@ from edge_yolo.core.errors import InputError
 from edge_yolo.core.frame import DevicePlane, Frame
 from edge_yolo.core.stages import begin, listening
 from edge_yolo.cuda.device import Device
-from edge_yolo.cuda.memory import Mirror, device_of
+from edge_yolo.cuda.driver import pycuda
+from edge_yolo.cuda.memory import Mirror, home_of
 from edge_yolo.cuda.streams import Stream
 from edge_yolo.cuda.taps import Resampling, Rows
 
@@ -24,7 +25,7 @@ Channel = tuple[int, int, int]  # address, row step, pixel step
 
 
 class Staging:
-    """Pinned memory for host frames. It grows to the largest frame seen, and then allocates no more."""
+    """Memory for one frame. It grows to the largest frame seen, and then allocates no more."""
 
     def __init__(self, device: Device) -> None:
         self._mapped = device.integrated
@@ -47,6 +48,16 @@ class Staging:
         buffer.upload(stream, used)
         return planes
 
+    def copy(self, planes: Sequence[DevicePlane], stream: Stream) -> list[DevicePlane]:
+        """The gaps between pixels are copied too, so that any strides take one transfer."""
+        copies, to = [], self._holding(sum(len(plane.extent) for plane in planes)).address
+        for plane in planes:
+            extent = plane.extent
+            pycuda().memcpy_dtod_async(to, extent.start, len(extent), stream.raw)
+            copies.append(DevicePlane(to + plane.address - extent.start, plane.shape, plane.strides))
+            to += len(extent)
+        return copies
+
     def _holding(self, nbytes: int) -> Mirror:
         if self._buffer is None or self._buffer.array.nbytes < nbytes:
             self.close()
@@ -65,7 +76,10 @@ class _Lease:
 
 
 class Residence:
-    """Whole frames in GPU memory, for many crops to read. Its memory is released with `resources`."""
+    """Whole frames in GPU memory of our own, which is released with `resources`.
+
+    Whatever reads such a frame must keep it, or a crop of it, alive until it has finished.
+    """
 
     def __init__(self, device: Device, resources: ExitStack) -> None:
         self._device, self._lock = device, threading.Lock()
@@ -73,18 +87,28 @@ class Residence:
         self._resources = resources.enter_context(ExitStack())
 
     def upload(self, frame: Frame) -> Frame:
-        """Whatever reads the result must keep it, or a crop of it, alive until it has finished."""
-        with self._lock:
-            staging, stream = buffer = self._idle.pop() if self._idle else self._new_buffer()
         begin("upload")
-        lease = _Lease()
-        weakref.finalize(lease, self._idle.append, buffer)
-        stream.wait()  # its last frame may have been dropped unread, while still on its way
+        staging, stream, lease = self._lease()
         planes = staging.upload_rows(frame, [Rows(slice(None), len(plane)) for plane in frame.planes], stream)
         if listening.get():
             stream.wait()  # so that the stage includes the transfer
         begin(None)
         return replace(frame, planes=tuple(p._replace(stream=stream.handle, owner=lease) for p in planes))
+
+    def copy(self, frame: Frame) -> Frame:
+        """Of a device frame, which its owner may change as soon as this returns."""
+        staging, stream, lease = self._lease()
+        planes = staging.copy(_once_written(frame, self._device, stream), stream)
+        stream.wait()
+        return replace(frame, planes=tuple(plane._replace(owner=lease) for plane in planes))
+
+    def _lease(self) -> tuple[Staging, Stream, _Lease]:
+        with self._lock:
+            staging, stream = buffer = self._idle.pop() if self._idle else self._new_buffer()
+        lease = _Lease()
+        weakref.finalize(lease, self._idle.append, buffer)
+        stream.wait()  # its last frame may have been dropped unread, while still on its way
+        return staging, stream, lease
 
     def _new_buffer(self) -> tuple[Staging, Stream]:
         staging = self._resources.enter_context(closing(Staging(self._device)))
@@ -94,17 +118,27 @@ class Residence:
 
 
 def borrow(frame: Frame, device: Device, stream: Stream) -> list[Channel]:
-    """Read a device frame in place, once its producer's stream has finished writing it."""
+    """Read a device frame in place."""
+    return _channels(_once_written(frame, device, stream))
+
+
+def _once_written(frame: Frame, device: Device, stream: Stream) -> list[DevicePlane]:
+    """A device frame's planes. Later work on `stream` waits for the streams that write them."""
     planes = list(map(DevicePlane.of, frame.planes))
-    for plane in planes:
-        if device_of(plane.address) != device.ordinal:
+    for home in {home_of(plane.address) for plane in planes}:
+        if home.ordinal != device.ordinal:
             raise InputError(
                 f"A frame's __cuda_array_interface__ points outside GPU {device.ordinal} ({device.name}), "
                 "where the model runs. Move the frame to that GPU, or pass a NumPy array."
             )
+        if home.context not in (None, device.context_handle):  # its streams could not be waited for
+            raise InputError(
+                "A frame lies in a CUDA context of its own, and the model runs in the GPU's primary one. "
+                "With pycuda, import pycuda.autoprimaryctx in place of pycuda.autoinit."
+            )
     for producer in {plane.stream for plane in planes if plane.stream is not None}:
         stream.follow(producer)
-    return _channels(planes)
+    return planes
 
 
 def _copy_rows(plane: NDArray[Any], rows: Rows, staged: NDArray[Any]) -> None:

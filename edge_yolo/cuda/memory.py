@@ -1,16 +1,16 @@
 """Device and pinned memory. Everything here needs the device to be current."""
 
 import math
-from ctypes import byref, c_int
-from typing import Any
+from ctypes import addressof, c_int, c_void_p
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from edge_yolo.cuda.driver import DriverError, call, pycuda
+from edge_yolo.cuda.driver import call, pycuda
 from edge_yolo.cuda.streams import Stream, capture_lock
 
-_POINTER_DEVICE_ORDINAL = 9
+_ORDINAL_AND_CONTEXT = (c_int * 2)(9, 1)  # CUpointer_attribute
 
 
 class DeviceBuffer:
@@ -84,11 +84,15 @@ class Mirror:
         self._host.close()
 
 
-def device_of(address: int) -> int | None:
-    """The ordinal of the GPU that a pointer belongs to, or None if CUDA does not know it."""
-    ordinal = c_int()
-    try:
-        call("cuPointerGetAttribute", byref(ordinal), _POINTER_DEVICE_ORDINAL, address)
-    except DriverError:
-        return None
-    return ordinal.value
+class Home(NamedTuple):
+    """Where memory was allocated."""
+
+    ordinal: int  # negative if CUDA does not know the pointer
+    context: int | None  # None for memory that any context may use, such as a pool's
+
+
+def home_of(address: int) -> Home:
+    ordinal, context = c_int(-1), c_void_p()
+    answers = (c_void_p * 2)(addressof(ordinal), addressof(context))
+    call("cuPointerGetAttributes", 2, _ORDINAL_AND_CONTEXT, answers, address)
+    return Home(ordinal.value, context.value)

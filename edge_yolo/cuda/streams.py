@@ -9,7 +9,7 @@ from typing import Any
 from edge_yolo.cuda.driver import call, pycuda
 
 _NON_BLOCKING = 1
-_DISABLE_TIMING = 2
+_BLOCKING_SYNC, _DISABLE_TIMING = 1, 2
 _THREAD_LOCAL = 1
 
 # Allocating or freeing may wait for the whole device, which would spoil a capture on another thread.
@@ -40,8 +40,10 @@ class Stream:
 
 
 class Event:
-    def __init__(self) -> None:
-        self._raw = pycuda().Event(_DISABLE_TIMING)
+    """A wait for it spins, which answers soonest, unless it `sleeps`."""
+
+    def __init__(self, sleeps: bool) -> None:
+        self._raw = pycuda().Event(_DISABLE_TIMING | (_BLOCKING_SYNC if sleeps else 0))
 
     def record(self, stream: Stream) -> None:
         self._raw.record(stream.raw)

@@ -12,7 +12,14 @@ from edge_yolo.core.errors import ModelError, SetupError
 from edge_yolo.cuda.device import Device
 from edge_yolo.cuda.memory import DeviceBuffer
 from edge_yolo.cuda.streams import Stream
-from edge_yolo.engine.bindings import collected_errors, is_rtx, load_tensorrt, logger, new_runtime
+from edge_yolo.engine.bindings import (
+    collected_errors,
+    is_rtx,
+    load_tensorrt,
+    logger,
+    new_runtime,
+    tensorrt_version,
+)
 
 Shape = tuple[int, ...]
 
@@ -77,7 +84,7 @@ class Engine:
     """All its contexts share one set of buffers and one stream, so they run one at a time."""
 
     def __init__(self, plan: bytes, device: Device) -> None:
-        self.device = device
+        self.device, self.description = device, f"{tensorrt_version()} on {device.name}"
         self._spare: Context | None = None  # the first context, which sized the buffers
         self._resources = ExitStack()
         self.close = device.closer(self, self._resources.close)

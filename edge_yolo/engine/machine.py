@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib.util
+import multiprocessing
 import re
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 ROOT = Path("/")
 OLDEST_L4T = (36, 4)  # JetPack 6.1, the first with TensorRT 10.3
 
+_NOT_INITIALIZED = 3  # CUDA_ERROR_NOT_INITIALIZED: from cuInit, in a child of a process that had called it
 _NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE
 _STUB_LIBRARY = 34  # CUDA_ERROR_STUB_LIBRARY: the toolkit's link-time stand-in, common in containers
 
@@ -38,6 +40,11 @@ def gpu_present() -> bool:
     if status is None:
         return is_jetson() or (ROOT / "dev/nvidiactl").exists()
     return status not in (_NO_DEVICE, _STUB_LIBRARY)
+
+
+def forked_from_cuda() -> bool:
+    """Whichever library started it in the parent."""
+    return _driver_status() == _NOT_INITIALIZED and multiprocessing.parent_process() is not None
 
 
 def driver_fault() -> str | None:

@@ -44,6 +44,9 @@ class Backend(Protocol):
     def resident(self, frame: Frame) -> Frame:
         """The frame in the memory that the network is fed from, so that crops of it cost no further copy."""
 
+    def copy_of(self, frame: Frame) -> Frame:
+        """The frame as it is now, whatever its owner does to the pixels afterwards."""
+
     def time_layers(self, frame: Frame, settings: Settings, rounds: int) -> dict[str, list[float]]:
         """Each layer's milliseconds in each round, for the profiler."""
 

@@ -70,6 +70,9 @@ class CpuBackend:
     def resident(self, frame: Frame) -> Frame:
         return frame
 
+    def copy_of(self, frame: Frame) -> Frame:
+        return frame if frame.on_device else frame.host_copy()  # the letterbox refuses a device frame
+
     def time_layers(self, frame: Frame, settings: Settings, rounds: int) -> dict[str, list[float]]:
         with tempfile.TemporaryDirectory() as folder:
             network = CpuNetwork(self._open_plan(), _EVERY_CORE, Path(folder))

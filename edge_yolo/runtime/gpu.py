@@ -18,7 +18,6 @@ from edge_yolo.core.settings import Settings
 from edge_yolo.core.spec import ModelSpec, Size
 from edge_yolo.cuda.device import refuse_fork
 from edge_yolo.cuda.frames import Residence
-from edge_yolo.engine.bindings import tensorrt_version
 from edge_yolo.engine.execution import Engine
 from edge_yolo.ops.geometry import Placement, fitted_size, place
 from edge_yolo.runtime.gpu_launcher import Launcher, at_size
@@ -32,7 +31,7 @@ class GpuBackend:
     on_gpu = True
 
     def __init__(self, engine: Engine, spec: ModelSpec, fit: bool, beside: Path | None = None) -> None:
-        self.spec, self.batch = spec, engine.input.max[0]
+        self.spec, self.batch, self.description = spec, engine.input.max[0], engine.description
         self._engine, self._fit = engine, fit
         self._turns = itertools.count()
         self._closed = threading.Event()
@@ -41,7 +40,6 @@ class GpuBackend:
         resources.callback(engine.close)
         self._close = engine.device.closer(self, resources.close)
         try:
-            self.description = f"{tensorrt_version()} on {engine.device.name}"
             with engine.device.current():
                 self._open(beside, resources)
         except BaseException:
@@ -70,6 +68,12 @@ class GpuBackend:
             return frame
         with self._next_slot():  # held so that close() waits
             return self._residence.upload(frame)
+
+    def copy_of(self, frame: Frame) -> Frame:
+        if not frame.on_device:
+            return frame.host_copy()
+        with self._next_slot():  # held so that close() waits
+            return self._residence.copy(frame)
 
     def time_layers(self, frame: Frame, settings: Settings, rounds: int) -> dict[str, list[float]]:
         self.detect([frame], settings)  # leaves the picture in the engine's input

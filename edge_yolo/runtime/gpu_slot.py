@@ -43,7 +43,8 @@ class Slot:
         self.exchange = Exchange(largest.head, batch, resources)
         # Its own stream lets this upload overlap the previous batch's network.
         self.uploads = resources.enter_context(closing(Stream()))
-        self.done = resources.enter_context(closing(Event()))
+        # A Jetson has no core or watts to spare for spinning through a whole network.
+        self.done = resources.enter_context(closing(Event(sleeps=engine.device.integrated)))
         self.timeline = resources.enter_context(closing(Timeline()))
         self._labels = spec.labels
 

@@ -66,6 +66,9 @@ class TiledBackend:
     def resident(self, frame: Frame) -> Frame:
         return self._inner.resident(frame)
 
+    def copy_of(self, frame: Frame) -> Frame:
+        return self._inner.copy_of(frame)
+
     def time_layers(self, frame: Frame, settings: Settings, rounds: int) -> dict[str, list[float]]:
         """For one tile."""
         return self._inner.time_layers(cropped(frame, views_of(frame.size, self._tile)[-1]), settings, rounds)

@@ -93,4 +93,9 @@ class DeviceArray:
         releases = ExitStack()
         for release in (self._buffer.close, self.stream.close, self.stream.wait):
             releases.callback(release)
-        self.close = device.closer(self, releases.close)
+        self._device, self.close = device, device.closer(self, releases.close)
+
+    def overwrite(self, base):
+        with self._device.current():
+            self._buffer.write(base, self.stream)
+            self.stream.wait()

@@ -11,7 +11,6 @@ from onnx import TensorProto, helper
 
 from edge_yolo import Detector
 from edge_yolo.core.errors import InputError, ModelError, SetupError
-from edge_yolo.core.frame import Frame
 from edge_yolo.core.settings import Settings
 from edge_yolo.cuda.device import Device
 from edge_yolo.engine.builder import build_plan
@@ -21,7 +20,6 @@ from edge_yolo.graph.session import open_session
 from edge_yolo.graph.shapes import fixed
 from edge_yolo.runtime import gpu_launcher
 from edge_yolo.runtime.gpu import GpuBackend
-from tests.cuda.kernel_bench import DeviceArray
 from tests.runtime.backends import Reference, assert_same, gpu_backend, picture, small_model, small_model_path
 from tests.simgpu.rtx import become_rtx
 
@@ -53,20 +51,11 @@ def test_steady_state_is_one_graph_no_allocation_and_only_the_rows_needed(simula
     def after(calls):
         for _ in range(calls):
             check(backend, [frame])
-        return np.array(
-            [counters.allocations, counters.captures, counters.graph_launches, counters.bytes_uploaded]
-        )
+        names = "allocations", "captures", "graph_launches", "bytes_uploaded", "spinning_waits"
+        return np.array([getattr(counters, name) for name in names])
 
     warm = after(2 * backend.depth)
-    assert (after(5) - warm).tolist() == [0, 0, 5, 0 if integrated else 5 * 90 * 480 * 3]
-
-
-def test_a_graph_is_captured_and_replays_host_and_device_frames_alike(device):
-    backend = gpu_backend(device, small_model())
-    for seed in range(3 * backend.depth):
-        frame = picture(seed=seed)
-        assert_same(*backend.detect([frame, Frame.from_array(DeviceArray(device, frame.planes[0]))], DEFAULT))
-    assert backend.uses_graphs
+    assert (after(5) - warm).tolist() == [0, 0, 5, *((0, 0) if integrated else (5 * 90 * 480 * 3, 5))]
 
 
 def test_tensorrt_rtx_is_captured_with_its_fast_kernels(simulated_gpu, device, monkeypatch):
@@ -148,32 +137,6 @@ def test_run_network_gives_the_raw_heads(device):
     with pytest.raises(ModelError, match=r"takes inputs from \(1, 3, 32, 32\) to \(3, 3, 160, 160\)"):
         backend.run_network(np.zeros((4, 3, 64, 64)))
     check(backend, [picture()])
-
-
-def test_device_frames_are_read_in_place_once_they_are_written(device):
-    backend, reference = gpu_backend(device, small_model()), Reference(small_model())
-    frames = [picture(seed=seed) for seed in range(8)]
-    # Each array's only reference is the submitted frame's.
-    pending = [
-        backend.submit([Frame.from_array(DeviceArray(device, frame.planes[0]))], DEFAULT) for frame in frames
-    ]
-    for work, frame in zip(pending, frames, strict=True):
-        assert_same(work.collect()[0], reference(frame, DEFAULT))
-
-
-def test_an_interface_that_names_no_stream_waits_for_the_default_one(device):
-    import pycuda.driver as cuda
-
-    backend, frame = gpu_backend(device, small_model()), picture()
-    array = DeviceArray(device, np.zeros_like(frame.planes[0]))
-    interface = array.__cuda_array_interface__
-    with device.current():
-        array.stream.wait()
-        cuda.memcpy_htod_async(interface["data"][0], frame.planes[0])
-    del interface["stream"]
-    assert_same(
-        backend.detect([Frame.from_array(array)], DEFAULT)[0], Reference(small_model())(frame, DEFAULT)
-    )
 
 
 @pytest.mark.parametrize(

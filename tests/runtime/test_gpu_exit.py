@@ -76,3 +76,13 @@ def test_clean_exit(gpu, ending):
     assert done.returncode == status, done.stderr
     assert done.stderr.strip().endswith(last_words), done.stderr
     assert "pycuda" not in done.stderr.lower().replace("pycuda()", "")
+
+
+def test_a_worker_forked_after_another_library_started_cuda_is_told_so(gpu):
+    script = """
+import ctypes, multiprocessing
+from edge_yolo.building.gpu import open_device
+ctypes.CDLL("libcuda.so.1").cuInit(0)
+multiprocessing.get_context("fork").Process(target=open_device).start()
+"""
+    assert gpu.run("-c", script).stderr.strip().endswith("first Detector after the fork.")

@@ -55,6 +55,11 @@ def exercise(device, patch):
     with closing(gpu_backend(device, model)) as backend:
         for side in (10, 100):
             backend.resident(picture(side, side))
+    with closing(gpu_backend(device, model)) as backend:
+        surface = DeviceArray(device, frames[0].planes[0])
+        copy = backend.copy_of(Frame.from_array(surface))
+        surface.overwrite(np.zeros_like(frames[0].planes[0]))
+        assert_same(backend.detect([copy], settings)[0], Reference(model)(frames[0], settings))
     with closing(gpu_backend(device, model)) as backend:  # a profile's upload includes the transfer
         profiled, pixels = copy_context(), frames[0].planes[0].tobytes()
         profiled.run(listening.set, Recorder())

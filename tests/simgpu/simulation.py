@@ -22,7 +22,7 @@ from tests.simgpu.building import HERE, driver_folder, missing_parts
 SWITCHES = ("integrated", "reverse_threads", "memory_limit_mb", "ignored_barrier_line", "driver_version")
 COUNTERS = (
     *("allocations", "live_allocations", "live_bytes", "live_handles"),
-    *("bytes_uploaded", "captures", "graph_launches"),
+    *("bytes_uploaded", "captures", "graph_launches", "spinning_waits"),
 )
 
 

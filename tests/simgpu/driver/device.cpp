@@ -17,12 +17,15 @@ std::recursive_mutex state_lock;
 namespace {
 const CUcontext PRIMARY = reinterpret_cast<CUcontext>(0x100);
 constexpr size_t MOST_ARGUMENT_BYTES = 4096;
+const CUcontext CREATED = reinterpret_cast<CUcontext>(0x200);
+thread_local CUcontext contexts[16];  // no vector, which would be gone before pycuda leaves
 thread_local int context_depth;
 pid_t started_in;
 std::string& violations = *new std::string;
 }  // namespace
 
 bool has_context() { return context_depth > 0 && getpid() == started_in; }
+CUcontext current_context() { return has_context() ? contexts[context_depth - 1] : nullptr; }
 
 CUresult violation(const std::string& what, CUresult code) {
     Locked locked(state_lock);
@@ -51,6 +54,7 @@ API cuInit(unsigned) {
 API cuDriverGetVersion(int* version) {
     return *version = simgpu_controls.driver_version ? simgpu_controls.driver_version : 13000, CUDA_SUCCESS;
 }
+API cuCtxGetDevice(CUdevice* device) { return *device = 0, CUDA_SUCCESS; }
 API cuDeviceGetCount(int* count) { return *count = simgpu_controls.enabled, CUDA_SUCCESS; }
 API cuDeviceGet(CUdevice* device, int ordinal) {
     return *device = 0, ordinal ? CUDA_ERROR_INVALID_DEVICE : CUDA_SUCCESS;
@@ -87,13 +91,21 @@ API cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
 
 API cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) { return *context = PRIMARY, CUDA_SUCCESS; }
 API cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }
-API cuCtxDetach(CUcontext) { return CUDA_SUCCESS; }  // pycuda's name for that release, at exit
-API cuCtxGetCurrent(CUcontext* context) { return *context = has_context() ? PRIMARY : nullptr, CUDA_SUCCESS; }
-API cuCtxPushCurrent(CUcontext) { return ++context_depth, CUDA_SUCCESS; }
+// pycuda's name for that release at exit, and for destroying a context that it made.
+API cuCtxDetach(CUcontext context) { return context_depth -= context == CREATED, CUDA_SUCCESS; }
+API cuCtxGetCurrent(CUcontext* context) { return *context = current_context(), CUDA_SUCCESS; }
+API cuCtxPushCurrent(CUcontext context) { return contexts[context_depth++] = context, CUDA_SUCCESS; }
+#if CUDA_VERSION >= 13000
+API cuCtxCreate(CUcontext* made, CUctxCreateParams*, unsigned, CUdevice) {
+#else
+API cuCtxCreate(CUcontext* made, unsigned, CUdevice) {
+#endif
+    return cuCtxPushCurrent(*made = CREATED);
+}
 
 API cuCtxPopCurrent(CUcontext* context) {
     if (!context_depth) return violation("a context was popped but never pushed", CUDA_ERROR_INVALID_CONTEXT);
-    return --context_depth, *context = PRIMARY, CUDA_SUCCESS;
+    return *context = contexts[--context_depth], CUDA_SUCCESS;
 }
 
 // A "cubin" is a host library, made by toolkit/bin/nvcc.

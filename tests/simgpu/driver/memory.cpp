@@ -18,6 +18,7 @@ struct Allocation {
     char* pages;
     size_t page_bytes, size;
     bool pinned;
+    CUcontext context = current_context();
 };
 auto& allocations = *new std::map<char*, Allocation>;
 
@@ -95,10 +96,19 @@ API cuMemHostUnregister(void* address) {
     return allocations.erase(static_cast<char*>(address)) ? CUDA_SUCCESS : CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
 }
 
-API cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdeviceptr address) {
-    if (attribute != CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL || !holding(bytes_at(address), 1))
-        return CUDA_ERROR_INVALID_VALUE;
-    return *static_cast<int*>(value) = 0, CUDA_SUCCESS;
+// An unknown pointer is no error: it gets no context, and the ordinal CU_DEVICE_INVALID.
+API cuPointerGetAttributes(unsigned count, CUpointer_attribute* asked, void** answers, CUdeviceptr address) {
+    const Allocation* found = holding(bytes_at(address), 1);
+    for (unsigned index = 0; index < count; ++index) {
+        if (asked[index] == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) {
+            *static_cast<int*>(answers[index]) = found ? 0 : CU_DEVICE_INVALID;
+        } else if (asked[index] == CU_POINTER_ATTRIBUTE_CONTEXT) {
+            *static_cast<CUcontext*>(answers[index]) = found ? found->context : nullptr;
+        } else {
+            return CUDA_ERROR_NOT_SUPPORTED;
+        }
+    }
+    return CUDA_SUCCESS;
 }
 
 // As in CUDA, pageable memory is read at the call, and pinned memory only when the copy's turn comes.
@@ -115,6 +125,13 @@ API cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t size, CUstream st
 API cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t size, CUstream stream) {
     return enqueue(stream, [=] {
         return holding(bytes_at(from), size) ? (memcpy(to, bytes_at(from), size), CUDA_SUCCESS) : outside();
+    });
+}
+
+API cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
+    return enqueue(stream, [=] {
+        if (!holding(bytes_at(to), size) || !holding(bytes_at(from), size)) return outside();
+        return memcpy(bytes_at(to), bytes_at(from), size), CUDA_SUCCESS;
     });
 }
 

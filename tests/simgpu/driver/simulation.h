@@ -23,6 +23,7 @@ struct Controls {
     int driver_version;  // 0: CUDA 13.0
     char ignored_barrier_file[64];
     long allocations, live_allocations, live_bytes, live_handles, bytes_uploaded, captures, graph_launches;
+    long spinning_waits;  // for events
 };
 extern "C" Controls simgpu_controls;
 
@@ -37,6 +38,7 @@ struct Extent {
 
 CUresult violation(const std::string& what, CUresult code = CUDA_ERROR_INVALID_VALUE);
 bool has_context();
+CUcontext current_context();
 CUresult refuse_during_capture(const char* call);
 CUresult enqueue(CUstream stream, Work work);
 CUresult run_kernel(const void* kernel, Extent grid, Extent block, const void* argument);

@@ -88,7 +88,7 @@ CUresult count_handles(int change) {
 }  // namespace
 
 struct CUevent_st {
-    bool timed;
+    bool timed, sleeps;
     Mark mark{};
     std::shared_ptr<Clock::time_point> time;
 };
@@ -153,7 +153,7 @@ API cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
 
 API cuEventCreate(CUevent* event, unsigned flags) {
     NEED_CONTEXT;
-    *event = new CUevent_st{!(flags & CU_EVENT_DISABLE_TIMING)};
+    *event = new CUevent_st{!(flags & CU_EVENT_DISABLE_TIMING), bool(flags & CU_EVENT_BLOCKING_SYNC)};
     return count_handles(1);
 }
 
@@ -191,6 +191,7 @@ API cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
 API cuEventSynchronize(CUevent event) {
     NEED_CONTEXT;
     NOT_WHILE_CAPTURING;
+    simgpu_controls.spinning_waits += !event->sleeps;
     return wait_for(event->mark);
 }
 
