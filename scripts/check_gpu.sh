@@ -51,13 +51,16 @@ say "$({
     nvpmodel -q
 } 2>/dev/null | sed 's/^/    /')"
 
-pytest=("$python" -m pytest -q --color=no -p no:cacheprovider)
-kernel_tests=("$root/tests/cuda/test_letterbox_kernel.py" "$root/tests/cuda/test_select_kernels.py")
-step "Kernels against NumPy and OpenCV, on synthetic heads" "${pytest[@]}" "${kernel_tests[@]}"
+pytest=("$python" -m pytest -q --color=no -p no:cacheprovider --maxprocesses 8)
+kernel_tests=("$root"/tests/cuda/test_*_kernel*.py "$root/tests/runtime/test_gpu_tasks.py")
+backend_tests=("$root"/tests/runtime/test_{contract,gpu,gpu_device_frames,gpu_exit,gpu_real_photos}.py)
+step "Kernels against NumPy and OpenCV" "${pytest[@]}" -n auto "${kernel_tests[@]}"
+step "The backend and the plugin, with ONNX Runtime in TensorRT's place" "${pytest[@]}" -n auto \
+    "${backend_tests[@]}" "$root/tests/engine/test_plugin.py"
 if "$python" -c 'from edge_yolo.engine.bindings import installed_module; exit(not installed_module())'; then
-    step "Engines, the backend contract and the plugin" "${pytest[@]}" "$root/tests/gpu"
+    step "TensorRT engines" "${pytest[@]}" "$root/tests/gpu"
 else
-    say "## Engines, the backend contract and the plugin: not run, since TensorRT is not installed"
+    say "## TensorRT engines: not run, since TensorRT is not installed"
 fi
 
 sanitizer=$(PATH=${CUDA_HOME:-/usr/local/cuda}/bin:$PATH command -v compute-sanitizer)

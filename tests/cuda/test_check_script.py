@@ -22,11 +22,11 @@ def test_the_report_names_each_step_and_a_failure_fails_the_script(simulated_gpu
     done = check({**simulated_gpu.env, "PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}, tmp_path)
     report = (tmp_path / "report.md").read_text()
     assert done.returncode == 1
-    assert re.findall(r"^## .*: (\w+)$", report, re.MULTILINE) == ["passed"] * 3 + ["FAILED"] * 2, report
+    assert re.findall(r"^## .*: (\w+)$", report, re.MULTILINE) == ["passed"] * 4 + ["FAILED"] * 2, report
     assert report.strip().endswith("FAILED\n- compute-sanitizer racecheck")
-    assert report.count(" 1 passed") == 2
+    assert re.findall(r"(\d+) passed", report) == ["1", "3", "1"]
     assert "simulation, not hardware" in report
-    assert report.count("| not measured |") == 11
+    assert report.count("| not measured |") == 17
     assert not re.search(r"\| [\d.]+ \|", report)
 
 
