@@ -14,6 +14,7 @@ from edge_yolo.engine.profile import Profile
 from edge_yolo.graph.model import Model
 from edge_yolo.graph.precision.half import is_halved
 from edge_yolo.graph.precision.prequantised import is_quantised
+from edge_yolo.graph.shapes import with_kernel_shapes
 
 _DEMO_CALIBRATION_FRAMES = 16
 
@@ -22,7 +23,7 @@ def converted(
     prepared: Prepared, reference: PathLike, recipe: Recipe, profile: Profile
 ) -> tuple[Model, SelfCheck]:
     """The model in the recipe's precision, and the check that it has yet to pass."""
-    original = prepared.model()
+    original = with_kernel_shapes(prepared.model())
     frames = check_frames(recipe.check_source, prepared.spec.input)
     check = SelfCheck(prepared.onnx, prepared.spec, profile, frames, reference)
     if is_halved(original):  # written by --onnx-only; FP16 is also what is asked for when nothing is

@@ -2,6 +2,7 @@ import weakref
 
 import cv2
 import numpy as np
+import onnx
 import pytest
 
 import edge_yolo
@@ -49,6 +50,20 @@ def test_int8_leaves_nothing_out_where_nothing_falls_short(tmp_path, calib):
     assert "3 of 4 convolutions" in " ".join(small.spec.evidence)
     assert "sensitive" not in " ".join(small.spec.evidence)
     assert small.spec.input == model_in(model).spec.input
+
+
+@pytest.mark.parametrize("own_qdq", [False, True])
+def test_int8_builds_from_an_export_that_leaves_kernel_shape_out(simulated_gpu, tmp_path, calib, own_qdq):
+    """As torch's dynamo exporter does."""
+    path = quantise_with_onnxruntime(shallow(tmp_path), "symmetric") if own_qdq else shallow(tmp_path)
+    proto = onnx.load(path)
+    for node in proto.graph.node:
+        kept = [item for item in node.attribute if (node.op_type, item.name) != ("Conv", "kernel_shape")]
+        node.ClearField("attribute")
+        node.attribute.extend(kept)
+    onnx.save(proto, path)
+    options = {} if own_qdq else {"precision": "int8", "calib": calib}
+    assert manifest_of(edge_yolo.build(path, **options))["precision"] == "int8"
 
 
 def test_the_sensitive_layer_is_found_left_in_float_and_named(tmp_path, calib, caplog):

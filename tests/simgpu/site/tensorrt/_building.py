@@ -29,6 +29,7 @@ class OnnxParser:
         try:
             self._network._onnx, self._network._plugin = _plugins.split(bytes(model))
             inputs = Network(self._network._onnx).inputs
+            _check_convolutions(self._network._onnx)
         except Exception as error:
             self._errors.append(str(error))
             return False
@@ -43,6 +44,18 @@ class OnnxParser:
 
     def get_error(self, index):
         return SimpleNamespace(desc=lambda: self._errors[index])
+
+
+def _check_convolutions(content):
+    """Before 10.4, the parser takes a kernel's size from the weights only if they and the bias are stored."""
+    import onnx
+
+    graph = onnx.load_from_string(content).graph
+    computed = {name for node in graph.node if node.op_type != "Constant" for name in node.output}
+    for node in graph.node:
+        has_size = any(attribute.name == "kernel_shape" for attribute in node.attribute)
+        if node.op_type == "Conv" and not has_size and computed.intersection(node.input[1:]):
+            raise ValueError("The input tensor shape misaligns with the input kernel shape.")
 
 
 class IOptimizationProfile:
