@@ -2,15 +2,16 @@
 
 import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from edge_yolo.core.log import log
 
 T = TypeVar("T")
 
-_REDRAW_S = 0.1
+_POLL_S = 0.1  # a signal that another thread took does not end a wait
 _LOG_EVERY_S = 30.0
 
 
@@ -63,31 +64,43 @@ def monitor_for(trt: Any, phases: Phases) -> Any:
 def watched(work: Callable[[Phases], T]) -> T:
     """Run `work` on a thread of its own, since TensorRT swallows a KeyboardInterrupt in its callbacks."""
     phases = Phases()
-    with ThreadPoolExecutor(1, "edge-yolo-build") as pool:
+    # The display comes first: Python drops a Ctrl-C that lands in one of its imports' callbacks.
+    with _display(phases) as show, ThreadPoolExecutor(1, "edge-yolo-build") as pool:
         try:
             result = pool.submit(work, phases)
-            _show_until_done(phases, result)
+            while not wait([result], _POLL_S).done:
+                show()
         finally:
             phases.cancelled = True
     return result.result()
 
 
-def _show_until_done(phases: Phases, result: Future[Any]) -> None:
+@contextmanager
+def _display(phases: Phases) -> Iterator[Callable[[], None]]:
+    """Yields what brings it up to date: a bar on a terminal, and otherwise a line now and then."""
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
     console = Console(stderr=True)
+    started_s = logged_s = time.monotonic()
+
+    def log_line() -> None:
+        nonlocal logged_s
+        if time.monotonic() - logged_s >= _LOG_EVERY_S:
+            logged_s = time.monotonic()
+            log.info("building for %.0f s. %s: %d of %d", logged_s - started_s, *phases.current())
+
+    def redraw() -> None:
+        name, done, steps = phases.current()
+        # A task that reaches its total stops its clock, and one phase's end is not the build's.
+        bar.update(task, description=name, completed=min(done, steps - 1), total=steps)
+
     if not console.is_terminal:
-        started = time.monotonic()
-        while not wait([result], _LOG_EVERY_S).done:
-            log.info("building for %.0f s. %s: %d of %d", time.monotonic() - started, *phases.current())
+        yield log_line
         return
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
     with Progress(
         *columns, TimeElapsedColumn(), console=console, transient=True, redirect_stdout=False
     ) as bar:
         task = bar.add_task(phases.current()[0], total=1)
-        while not wait([result], _REDRAW_S).done:
-            name, done, steps = phases.current()
-            # A task that reaches its total stops its clock, and one phase's end is not the build's.
-            bar.update(task, description=name, completed=min(done, steps - 1), total=steps)
+        yield redraw

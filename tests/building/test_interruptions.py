@@ -109,11 +109,11 @@ def test_a_kill_at_any_instant_of_saving_leaves_one_whole_engine(old, new, tmp_p
 @pytest.mark.parametrize(("sent", "status"), [(signal.SIGKILL, -signal.SIGKILL), (signal.SIGINT, 130)])
 def test_a_build_stopped_inside_tensorrt_keeps_the_earlier_engine(old, model, tmp_path, sent, status):
     before, files = pair(old), set(tmp_path.iterdir())
-    with python(SIGNALLED_BUILD, int(sent), "build", model, "-o", old, stderr=subprocess.PIPE) as build:
-        steps, errors = build.communicate(timeout=120)
+    command = [sys.executable, "-c", SIGNALLED_BUILD, str(int(sent)), "build", model, "-o", old]
+    build = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert build.returncode == status
-    assert steps.count("step") <= 2  # a whole build takes over a hundred
-    assert "Traceback" not in errors
+    assert build.stdout.count("step") <= 2  # a whole build takes over a hundred
+    assert "Traceback" not in build.stderr
     assert (pair(old), set(tmp_path.iterdir())) == (before, files)
 
 
