@@ -10,8 +10,6 @@ from pathlib import Path
 
 import numpy as np
 
-from edge_yolo.cuda.compiler import find_nvcc
-
 from . import _driver
 
 _SIMGPU = Path(__file__).parents[2]
@@ -44,7 +42,8 @@ def _host():
             "-o",
             f"{folder}/host.so",
         ]
-        subprocess.run([find_nvcc(), *options, _SIMGPU / "plugin_host.cu"], check=True)
+        nvcc = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin/nvcc")
+        subprocess.run([nvcc, *options, _SIMGPU / "plugin_host.cu"], check=True)
         host = ctypes.CDLL(f"{folder}/host.so")
     for name, result, *arguments in (
         ("host_creator", c_void_p, c_char_p),
