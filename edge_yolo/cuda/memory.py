@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from edge_yolo.cuda.driver import call, pycuda
 from edge_yolo.cuda.streams import Stream, capture_lock
 
-_ORDINAL_AND_CONTEXT = (c_int * 2)(9, 1)  # CUpointer_attribute
+_TYPE_ORDINAL_CONTEXT = (c_int * 3)(2, 9, 1)  # CUpointer_attribute
 
 
 class DeviceBuffer:
@@ -87,12 +87,12 @@ class Mirror:
 class Home(NamedTuple):
     """Where memory was allocated."""
 
-    ordinal: int  # negative if CUDA does not know the pointer
+    ordinal: int | None  # None if CUDA does not know the pointer
     context: int | None  # None for memory that any context may use, such as a pool's
 
 
 def home_of(address: int) -> Home:
-    ordinal, context = c_int(-1), c_void_p()
-    answers = (c_void_p * 2)(addressof(ordinal), addressof(context))
-    call("cuPointerGetAttributes", 2, _ORDINAL_AND_CONTEXT, answers, address)
-    return Home(ordinal.value, context.value)
+    memory_type, ordinal, context = c_int(), c_int(), c_void_p()
+    answers = (c_void_p * 3)(addressof(memory_type), addressof(ordinal), addressof(context))
+    call("cuPointerGetAttributes", len(answers), _TYPE_ORDINAL_CONTEXT, answers, address)
+    return Home(ordinal.value if memory_type else None, context.value)

@@ -93,15 +93,19 @@ API cuMemHostRegister(void* address, size_t size, unsigned) {
 
 API cuMemHostUnregister(void* address) {
     Locked locked(state_lock);
-    return allocations.erase(static_cast<char*>(address)) ? CUDA_SUCCESS : CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
+    const bool was_registered = allocations.erase(static_cast<char*>(address));
+    return was_registered ? CUDA_SUCCESS : CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
 }
 
-// An unknown pointer is no error: it gets no context, and the ordinal CU_DEVICE_INVALID.
+// An unknown pointer is no error: cuda.h promises only "default NULL values", and 0 is an ordinal.
 API cuPointerGetAttributes(unsigned count, CUpointer_attribute* asked, void** answers, CUdeviceptr address) {
     const Allocation* found = holding(bytes_at(address), 1);
     for (unsigned index = 0; index < count; ++index) {
         if (asked[index] == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) {
-            *static_cast<int*>(answers[index]) = found ? 0 : CU_DEVICE_INVALID;
+            *static_cast<int*>(answers[index]) = 0;
+        } else if (asked[index] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE) {
+            const int type = !found ? 0 : found->pinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+            *static_cast<int*>(answers[index]) = type;
         } else if (asked[index] == CU_POINTER_ATTRIBUTE_CONTEXT) {
             *static_cast<CUcontext*>(answers[index]) = found ? found->context : nullptr;
         } else {
