@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from edge_yolo.core.errors import InputError
+from edge_yolo.core.strides import strided_extent
 
 PixelFormat = Literal["bgr", "bgrx", "nv12", "i420"]
 ColourMatrix = Literal["bt601", "bt709", "bt2020"]
@@ -39,10 +40,7 @@ class DevicePlane(NamedTuple):
 
     @property
     def extent(self) -> range:
-        """The addresses from its lowest byte to its highest. Strides may be negative."""
-        spans = [(side - 1) * stride for side, stride in zip(self.shape, self.strides, strict=True)]
-        below, above = sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans)
-        return range(self.address + below, self.address + above + 1)
+        return strided_extent(self.address, self.shape, self.strides)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import ctypes
 import importlib.util
-import multiprocessing
 import re
 import sys
 from pathlib import Path
@@ -44,6 +43,8 @@ def gpu_present() -> bool:
 
 def forked_from_cuda() -> bool:
     """Whichever library started it in the parent."""
+    import multiprocessing  # here, so that starting on a CPU does not pay for it
+
     return _driver_status() == _NOT_INITIALIZED and multiprocessing.parent_process() is not None
 
 

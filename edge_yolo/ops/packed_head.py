@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from edge_yolo.core.errors import ModelError
 from edge_yolo.core.head import BoxRule, ExtraRule, Field, HeadSpec, Level, ScoreRule
 from edge_yolo.core.settings import Settings
+from edge_yolo.core.strides import strided_extent
 from edge_yolo.ops.scores import logit_gate
 
 PLUGIN_NAME = "EdgeYoloSelect"
@@ -125,15 +126,12 @@ def reach(head: HeadSpec) -> dict[str, int]:
         needed[maps.tensor] = head.channels["extra"] * maps.rows * maps.columns
     for level in head.levels:
         for role, field in level.fields.items():
-            spans = (
-                (len(level.anchors_px) - 1) * field.anchor_step,
-                (head.channels[role] - 1) * field.channel_step,
-                (level.cells - 1) * field.cell_step,
-            )
-            if field.offset + sum(min(span, 0) for span in spans) < 0:
+            sides = len(level.anchors_px), head.channels[role], level.cells
+            steps = field.anchor_step, field.channel_step, field.cell_step
+            extent = strided_extent(field.offset, sides, steps)
+            if extent.start < 0:
                 raise ModelError(f"The model's spec reads before the start of {field.tensor!r}. Correct it.")
-            end = field.offset + sum(max(span, 0) for span in spans) + 1
-            needed[field.tensor] = max(needed[field.tensor], end)
+            needed[field.tensor] = max(needed[field.tensor], extent.stop)
     return needed
 
 

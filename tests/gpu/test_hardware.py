@@ -1,15 +1,10 @@
-from contextlib import closing
-
 import pytest
 
 from edge_yolo import Detector
 from edge_yolo.core.errors import SetupError
-from edge_yolo.core.frame import Frame
-from edge_yolo.core.settings import Settings
 from edge_yolo.engine.plugin import find_headers
 from edge_yolo.media.scene import scene_frames
-from tests.cuda.kernel_bench import DeviceArray
-from tests.runtime.backends import assert_same, gpu_backend, picture, small_model
+from tests.runtime.backends import assert_same, check_graph_replay, gpu_backend
 from tests.runtime.contract import BackendContract
 from tests.runtime.real_photos import MODELS, check_real_photos
 
@@ -31,12 +26,7 @@ def test_real_photos(hardware, name):
 
 
 def test_a_graph_is_captured_and_replays_host_and_device_frames_alike(hardware):
-    with closing(gpu_backend(hardware, small_model())) as backend:
-        for seed in range(3 * backend.depth):
-            frame = picture(seed=seed)
-            on_device = Frame.from_array(DeviceArray(hardware, frame.planes[0]))
-            assert_same(*backend.detect([frame, on_device], Settings()))
-        assert backend.uses_graphs
+    check_graph_replay(hardware)
 
 
 def test_the_plugin_gives_the_kernels_boxes(hardware):

@@ -2,6 +2,7 @@
 
 import functools
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import cv2
@@ -10,6 +11,7 @@ import numpy as np
 from edge_yolo.building.prepare import prepare
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.hints import Hints
+from edge_yolo.core.settings import Settings
 from edge_yolo.engine.builder import build_plan
 from edge_yolo.engine.execution import Engine
 from edge_yolo.engine.profile import Profile
@@ -19,6 +21,7 @@ from edge_yolo.ops.geometry import fitted_size
 from edge_yolo.ops.letterbox import letterbox
 from edge_yolo.ops.select import select
 from edge_yolo.runtime.gpu import GpuBackend
+from tests.cuda.kernel_bench import DeviceArray
 from tests.exports import save_export
 from tests.matching import rows_of, unmatched
 
@@ -71,3 +74,13 @@ def assert_same(found, expected, box_px=0.01, score=1e-5, borderline=0.0):
     assert max(len(new), len(lost)) <= borderline * len(expected), (new, lost)
     assert (np.diff(found.confidence) <= 0).all()
     assert (found.overflowed, found.capped) == (expected.overflowed, expected.capped)
+
+
+def check_graph_replay(device):
+    """A graph is captured, and gives the same boxes for a frame on the host and on the device."""
+    with closing(gpu_backend(device, small_model())) as backend:
+        for seed in range(3 * backend.depth):
+            frame = picture(seed=seed)
+            on_device = Frame.from_array(DeviceArray(device, frame.planes[0]))
+            assert_same(*backend.detect([frame, on_device], Settings()))
+        assert backend.uses_graphs

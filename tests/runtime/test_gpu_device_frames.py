@@ -12,17 +12,21 @@ from edge_yolo.core.settings import Settings
 from edge_yolo.cuda.device import Device
 from edge_yolo.cuda.driver import pycuda
 from tests.cuda.kernel_bench import DeviceArray
-from tests.runtime.backends import Reference, assert_same, gpu_backend, picture, small_model, small_model_path
+from tests.runtime.backends import (
+    Reference,
+    assert_same,
+    check_graph_replay,
+    gpu_backend,
+    picture,
+    small_model,
+    small_model_path,
+)
 
 DEFAULT = Settings()
 
 
 def test_a_graph_is_captured_and_replays_host_and_device_frames_alike(device):
-    backend = gpu_backend(device, small_model())
-    for seed in range(3 * backend.depth):
-        frame = picture(seed=seed)
-        assert_same(*backend.detect([frame, Frame.from_array(DeviceArray(device, frame.planes[0]))], DEFAULT))
-    assert backend.uses_graphs
+    check_graph_replay(device)
 
 
 def test_device_frames_are_read_in_place_once_they_are_written(device):

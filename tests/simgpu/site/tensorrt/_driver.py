@@ -12,15 +12,15 @@ from ._types import refuse
 _INSUFFICIENT_DRIVER = 35
 _LAUNCH_FAILED = 719
 
-library = ctypes.CDLL("libcuda.so.1")
-is_simulated = hasattr(library, "simgpu_controls")
+libcuda = ctypes.CDLL("libcuda.so.1")
+is_simulated = hasattr(libcuda, "simgpu_controls")
 _work = {}
 _numbers = itertools.count()
 
 
 def violation(message):
     if is_simulated:
-        library.simgpu_violation(message.encode())
+        libcuda.simgpu_violation(message.encode())
     else:
         print(f"simulated GPU violation: {message}", file=sys.stderr)
     return False
@@ -28,41 +28,41 @@ def violation(message):
 
 def needs_context(what):
     context = ctypes.c_void_p()
-    library.cuCtxGetCurrent(ctypes.byref(context))
+    libcuda.cuCtxGetCurrent(ctypes.byref(context))
     return bool(context) or violation(f"{what} with no current context")
 
 
 def is_capturing(stream):
     status = ctypes.c_int()
-    library.cuStreamIsCapturing(ctypes.c_void_p(stream), ctypes.byref(status))
+    libcuda.cuStreamIsCapturing(ctypes.c_void_p(stream), ctypes.byref(status))
     return bool(status)
 
 
 def spoil_capture(stream):
     if is_simulated:
-        library.simgpu_spoil_capture()
+        libcuda.simgpu_spoil_capture()
     else:
-        library.cuStreamSynchronize(ctypes.c_void_p(stream))
+        libcuda.cuStreamSynchronize(ctypes.c_void_p(stream))
 
 
 def start(logger):
     """As pip's TensorRT, which is built for CUDA 13."""
     version = ctypes.c_int()
-    library.cuDriverGetVersion(ctypes.byref(version))
-    if status := library.cuInit(0) or (version.value < 13000 and _INSUFFICIENT_DRIVER):
+    libcuda.cuDriverGetVersion(ctypes.byref(version))
+    if status := libcuda.cuInit(0) or (version.value < 13000 and _INSUFFICIENT_DRIVER):
         refuse(logger, f"CUDA initialization failure with error: {status}.")
         raise TypeError("pybind11::init(): factory function returned nullptr")
 
 
 def allocate(nbytes):
     address = ctypes.c_void_p()
-    if library.cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t(nbytes)):
+    if libcuda.cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t(nbytes)):
         raise MemoryError("the simulated GPU refused an allocation")
     return address.value
 
 
 def holds(address, nbytes):
-    return library.simgpu_holds(ctypes.c_void_p(address), ctypes.c_size_t(nbytes))
+    return libcuda.simgpu_holds(ctypes.c_void_p(address), ctypes.c_size_t(nbytes))
 
 
 def device_array(address, shape, dtype):
@@ -89,4 +89,4 @@ def enqueue(stream, work):
     """Call `work` when the stream gets there, or at each replay if the stream is being captured."""
     number = next(_numbers)
     _work[number] = work, is_capturing(stream)
-    return library.simgpu_enqueue(ctypes.c_void_p(stream), _run, ctypes.c_long(number)) == 0
+    return libcuda.simgpu_enqueue(ctypes.c_void_p(stream), _run, ctypes.c_long(number)) == 0

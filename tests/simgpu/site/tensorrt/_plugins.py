@@ -183,4 +183,4 @@ class PluginRun:
 
     def __del__(self):
         for address in (*self.addresses.values(), self._workspace) if self._workspace else ():
-            _driver.library.cuMemFree_v2(c_void_p(address))
+            _driver.libcuda.cuMemFree_v2(c_void_p(address))

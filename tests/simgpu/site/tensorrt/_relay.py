@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ._driver import library
+from ._driver import libcuda
 from ._network import Network
 
 _libc = ctypes.CDLL(None)
@@ -64,7 +64,7 @@ class Relay:
         self._worker.stdin.flush()
         os.close(file)
         assert self._worker.stdout.readline(), "the worker did not start"
-        assert not library.cuMemHostRegister_v2(self._shared.at(0), c_size_t(self._shared.memory.nbytes), 0)
+        assert not libcuda.cuMemHostRegister_v2(self._shared.at(0), c_size_t(self._shared.memory.nbytes), 0)
 
     def enqueue(self, addresses, stream_handle):
         shared, stream = self._shared, c_void_p(stream_handle)
@@ -73,18 +73,18 @@ class Relay:
             host, device = c_void_p(shared.arrays[name].ctypes.data), c_void_p(addresses[name])
             size = c_size_t(shared.arrays[name].nbytes)
             if name in self._inputs:
-                return library.cuMemcpyDtoHAsync_v2(host, device, size, stream)
-            return library.cuMemcpyHtoDAsync_v2(device, host, size, stream)
+                return libcuda.cuMemcpyDtoHAsync_v2(host, device, size, stream)
+            return libcuda.cuMemcpyHtoDAsync_v2(device, host, size, stream)
 
         return not (
             any(map(copy, self._inputs))
-            or library.cuLaunchHostFunc(stream, _libc.sem_post, shared.at(_ASKED))
-            or library.cuLaunchHostFunc(stream, _libc.sem_wait, shared.at(_ANSWERED))
+            or libcuda.cuLaunchHostFunc(stream, _libc.sem_post, shared.at(_ASKED))
+            or libcuda.cuLaunchHostFunc(stream, _libc.sem_wait, shared.at(_ANSWERED))
             or any(copy(name) for name in shared.arrays if name not in self._inputs)
         )
 
     def __del__(self):
-        library.cuMemHostUnregister(self._shared.at(0))
+        libcuda.cuMemHostUnregister(self._shared.at(0))
         self._worker.kill()
         self._worker.communicate()
 
