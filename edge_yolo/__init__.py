@@ -4,13 +4,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from edge_yolo.accuracy.evaluate import evaluate
     from edge_yolo.building.build import build
     from edge_yolo.core.detections import Detections, Result
     from edge_yolo.core.errors import CheckError, EdgeYoloError, InputError, ModelError, SetupError
     from edge_yolo.core.frame import Frame
     from edge_yolo.detector import Detector
-    from edge_yolo.measure.accuracy.run import evaluate
-    from edge_yolo.measure.profiling.run import profile
+    from edge_yolo.profiling.profiler import profile
 
 __all__ = [
     "CheckError",
@@ -32,9 +32,9 @@ _HOMES = {
     "build": "building.build",
     "Detections": "core.detections",
     "Detector": "detector",
-    "evaluate": "measure.accuracy.run",
+    "evaluate": "accuracy.evaluate",
     "Frame": "core.frame",
-    "profile": "measure.profiling.run",
+    "profile": "profiling.profiler",
     "Result": "core.detections",
     **dict.fromkeys(("CheckError", "EdgeYoloError", "InputError", "ModelError", "SetupError"), "core.errors"),
 }

@@ -6,29 +6,39 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
+import msgspec
 from numpy.typing import NDArray
 from typing_extensions import Self, Unpack
 
-from edge_yolo.building.backends import open_backend
+from edge_yolo.backends.cpu.plan import CpuPlan
+from edge_yolo.backends.gpu.availability import gpu_is_expected, hint_at_unused_gpu, open_device
+from edge_yolo.backends.gpu.engine.shape_profile import Profile
+from edge_yolo.backends.protocol import Backend
+from edge_yolo.backends.tiled import TiledBackend, require_tile
+from edge_yolo.building.recipe import Recipe, require_choice
+from edge_yolo.core.cache import remembered
 from edge_yolo.core.detections import Detections, Result
-from edge_yolo.core.errors import InputError
+from edge_yolo.core.errors import InputError, SetupError
 from edge_yolo.core.files import PathLike, file_identity
 from edge_yolo.core.frame import Frame
-from edge_yolo.core.hints import gather_hints, parse_size
 from edge_yolo.core.log import log
 from edge_yolo.core.names import BUILT_IN_NAMES
 from edge_yolo.core.overrides import Overrides, overridden, require_known
 from edge_yolo.core.settings import Settings
-from edge_yolo.core.spec import ModelSpec, Size
-from edge_yolo.media.cameras import is_live
+from edge_yolo.core.spec import ModelSpec, Size, parse_size
+from edge_yolo.media.cameras.camera import is_live
 from edge_yolo.media.images import read_image
-from edge_yolo.pipeline.feeds import Feed, OnState, RecordedFeed
-from edge_yolo.pipeline.scheduler import Lane, Scheduler
-from edge_yolo.pipeline.tracking import Tracker
-from edge_yolo.runtime.backend import Backend
-from edge_yolo.runtime.tiled import TiledBackend
+from edge_yolo.models.layouts.hints import Hints, gather_hints
+from edge_yolo.models.prepare import Prepared, prepare
+from edge_yolo.models.references import names_an_engine
+from edge_yolo.streaming.feeds import Feed, OnState, RecordedFeed
+from edge_yolo.streaming.scheduler import Lane, Scheduler
+from edge_yolo.streaming.tracking import Tracker
+
+if TYPE_CHECKING:
+    from edge_yolo.models.model import Model
 
 Picture = NDArray[Any] | Frame | os.PathLike[str] | str
 
@@ -183,7 +193,7 @@ def _feeds_of(
         return [RecordedFeed(_frames_of(listed, on_error, backend.copy_of))]
     if not any(map(is_live, listed)):
         return [RecordedFeed(_frames_of(listed, on_error))]
-    from edge_yolo.pipeline.camera_feed import camera_feeds
+    from edge_yolo.streaming.camera_feed import camera_feeds
 
     cameras = camera_feeds(filter(is_live, listed), on_error)
     for camera in cameras:
@@ -208,3 +218,85 @@ def _frames_of(
             yield keep(
                 source if isinstance(source, Frame) else replace(Frame.from_array(source), index=index)
             )
+
+
+BACKENDS = ("auto", "tensorrt", "cpu")
+_TILES_AT_ONCE = 9  # a 1080p frame and its eight tiles of 640
+
+
+def open_backend(
+    reference: PathLike,
+    hints: Hints,
+    *,
+    backend: str = "auto",
+    precision: str | None = None,
+    post: str = "kernel",
+    batch: int | None = None,
+    tile: int | None = None,
+    fit: bool | Size = True,
+    thresholds: Overrides | None = None,
+) -> Backend:
+    """`fit` may be the frames' height and width. With no `precision`, TensorRT gets FP16."""
+    require_choice("backend", backend, BACKENDS)
+    if tile is not None:
+        require_tile(tile)
+    recipe = Recipe(
+        "fp16" if precision is None else precision,
+        post,
+        1 if batch is None else batch,
+        fit,
+        thresholds=thresholds or {},
+    )
+    if names_an_engine(reference):
+        return _from_engine_file(Path(reference), hints, backend, precision, recipe)
+    prepared = prepare(reference, hints)
+    if backend == "tensorrt" or (backend == "auto" and gpu_is_expected()):
+        if tile:  # tiles fill the whole input, and at that size the whole frame joins their batch
+            batch = batch or (_TILES_AT_ONCE if prepared.spec.input.batchable else 1)
+            recipe = replace(recipe, fit=False, batch=batch)
+        return _on_gpu(prepared, reference, recipe)
+    if post == "plugin":
+        raise InputError("--post plugin needs TensorRT and a GPU, and this runs on the CPU. Leave it out.")
+    if backend == "auto":
+        hint_at_unused_gpu()
+    return _on_cpu(prepared, reference, recipe if precision else None, bool(fit))
+
+
+def _on_cpu(prepared: Prepared, reference: PathLike, recipe: Recipe | None, fit: bool) -> Backend:
+    from edge_yolo.backends.cpu.backend import CpuBackend
+
+    def planned(model: "Model") -> CpuPlan:
+        from edge_yolo.backends.cpu.rewrites import plan_for_cpu
+
+        return plan_for_cpu(model)
+
+    if recipe is None:
+        key = [prepared.digest.encode(), msgspec.json.encode(prepared.spec.head)]
+        plan = remembered("cpu", key, CpuPlan, lambda: (planned(prepared.model()), True))
+        return CpuBackend(plan, prepared.spec, fit)
+    from edge_yolo.building.conversion import converted
+
+    model, _ = converted(prepared, reference, recipe, Profile.choose(prepared.spec.input, fit, 1))
+    return CpuBackend(planned(model), model.spec, fit)
+
+
+def _on_gpu(prepared: Prepared, reference: PathLike, recipe: Recipe) -> Backend:
+    from edge_yolo.building.engine_cache import open_cached
+
+    try:
+        device = open_device()
+    except SetupError as error:
+        raise SetupError(f"{error}\nTo run on the CPU instead, pass --backend cpu.") from None
+    return open_cached(prepared, reference, recipe, device)
+
+
+def _from_engine_file(
+    path: Path, hints: Hints, backend: str, precision: str | None, recipe: Recipe
+) -> Backend:
+    from edge_yolo.building.engine_files import EngineFile
+
+    engine = EngineFile.read(path)
+    if backend == "cpu":
+        raise InputError(f"{path}: an engine runs only on TensorRT. For the CPU, pass the ONNX file.")
+    engine.require_options(precision, recipe.post)
+    return engine.open(hints, bool(recipe.fit), engine.open_device())

@@ -23,7 +23,7 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from edge_yolo import Detector, Frame
-from edge_yolo.media.video import VideoWriter
+from edge_yolo.media.video_writer import VideoWriter
 from tests.exports import save_export
 
 SIZES = {"VGA": (640, 480), "1080p": (1920, 1080), "4K": (3840, 2160)}

@@ -30,17 +30,17 @@ from benchmark_gpu_rig import (
 )
 
 from edge_yolo import Detections, Detector
+from edge_yolo.backends.gpu.backend import GpuBackend
+from edge_yolo.backends.gpu.cuda.device import Device
+from edge_yolo.backends.gpu.cuda.driver import pycuda
+from edge_yolo.backends.gpu.cuda.streams import Graph, Stream
+from edge_yolo.backends.gpu.engine.bindings import installed_module
 from edge_yolo.core.errors import EdgeYoloError
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.settings import Settings
 from edge_yolo.core.spec import Size
-from edge_yolo.cuda.device import Device
-from edge_yolo.cuda.driver import pycuda
-from edge_yolo.cuda.streams import Graph, Stream
-from edge_yolo.engine.bindings import installed_module
 from edge_yolo.media.scene import scene_frames
 from edge_yolo.ops.scores import find_candidates
-from edge_yolo.runtime.gpu import GpuBackend
 
 if TYPE_CHECKING:
     from benchmark_gpu_peers import Torch

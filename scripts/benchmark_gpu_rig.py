@@ -6,19 +6,19 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from edge_yolo.backends.gpu.cuda.device import Device
+from edge_yolo.backends.gpu.cuda.frames import Residence
+from edge_yolo.backends.gpu.cuda.kernels import Kernels
+from edge_yolo.backends.gpu.cuda.letterbox import Letterbox
+from edge_yolo.backends.gpu.cuda.memory import DeviceBuffer
+from edge_yolo.backends.gpu.cuda.selection import DeviceTensor, Exchange, Selector
+from edge_yolo.backends.gpu.cuda.streams import Stream
+from edge_yolo.backends.gpu.engine.execution import InputTensor, Tensor
 from edge_yolo.core.errors import CheckError
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.head import BoxRule, Field, HeadSpec, Level, ScoreRule
 from edge_yolo.core.settings import Settings
 from edge_yolo.core.spec import InputSpec, ModelSpec
-from edge_yolo.cuda.device import Device
-from edge_yolo.cuda.frames import Residence
-from edge_yolo.cuda.kernels import Kernels
-from edge_yolo.cuda.letterbox import Letterbox
-from edge_yolo.cuda.memory import DeviceBuffer
-from edge_yolo.cuda.selection import DeviceTensor, Exchange, Selector
-from edge_yolo.cuda.streams import Stream
-from edge_yolo.engine.execution import InputTensor, Tensor
 from edge_yolo.ops.letterbox import letterbox
 from edge_yolo.ops.select import Selection, select
 

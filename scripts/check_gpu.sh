@@ -16,7 +16,7 @@ export PYTHONPATH=$root${PYTHONPATH:+:$PYTHONPATH}
 # Without this, the tests would use the simulated GPU, pass, and say nothing about the hardware.
 gpu=$("$python" -c '
 from edge_yolo.core.errors import EdgeYoloError
-from edge_yolo.cuda.device import Device
+from edge_yolo.backends.gpu.cuda.device import Device
 try:
     print(Device().name)
 except EdgeYoloError as error:
@@ -52,12 +52,12 @@ say "$({
 } 2>/dev/null | sed 's/^/    /')"
 
 pytest=("$python" -m pytest -q --color=no -p no:cacheprovider --maxprocesses 8)
-kernel_tests=("$root"/tests/cuda/test_*_kernel*.py "$root/tests/runtime/test_gpu_tasks.py")
-backend_tests=("$root"/tests/runtime/test_{contract,gpu,gpu_device_frames,gpu_exit,gpu_real_photos}.py)
+kernel_tests=("$root"/tests/backends/gpu/cuda/test_*_kernel*.py "$root/tests/backends/gpu/test_tasks.py")
+backend_tests=("$root"/tests/backends/{test_contract,gpu/test_{backend,device_frames,exit,real_photos}}.py)
 step "Kernels against NumPy and OpenCV" "${pytest[@]}" -n auto "${kernel_tests[@]}"
 step "The backend and the plugin, with ONNX Runtime in TensorRT's place" "${pytest[@]}" -n auto \
-    "${backend_tests[@]}" "$root/tests/engine/test_plugin.py"
-if "$python" -c 'from edge_yolo.engine.bindings import installed_module; exit(not installed_module())'; then
+    "${backend_tests[@]}" "$root/tests/backends/gpu/engine/test_plugin.py"
+if "$python" -c 'from edge_yolo.backends.gpu.engine.bindings import installed_module; exit(not installed_module())'; then
     step "TensorRT engines" "${pytest[@]}" "$root/tests/gpu"
 else
     say "## TensorRT engines: not run, since TensorRT is not installed"

@@ -14,6 +14,6 @@ ls edge-yolo-demo/*.jpg
 rm -r edge_yolo plugins
 .venv/bin/edge-yolo inspect demo >/dev/null
 if command -v nvcc >/dev/null; then
-    .venv/bin/python -c 'from edge_yolo.cuda.compiler import compiled_kernels; compiled_kernels((8, 7), None)'
+    .venv/bin/python -c 'from edge_yolo.backends.gpu.cuda.compiler import compiled_kernels; compiled_kernels((8, 7), None)'
     echo "The installed package compiles its kernels."
 fi

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Record the Python API of each supported TensorRT, for tests/engine/test_api_surface.py.
+"""Record the Python API of each supported TensorRT, for tests/backends/gpu/engine/test_api_surface.py.
 
 The bindings wheels are about 1 MB each, and import against empty stand-ins for TensorRT's libraries. Each
 one's names and signatures go to .cache/tensorrt-api/NAME.json. Needs pip, gcc and binutils.

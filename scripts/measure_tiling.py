@@ -21,10 +21,10 @@ from numpy.typing import NDArray
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from edge_yolo import Detections, Detector
-from edge_yolo.measure.accuracy.categories import map_categories
-from edge_yolo.measure.accuracy.scoring import Found, score
-from edge_yolo.measure.datasets.dataset import DataSet
-from edge_yolo.measure.datasets.reader import read_dataset
+from edge_yolo.accuracy.categories import map_categories
+from edge_yolo.accuracy.scoring import Found, score
+from edge_yolo.datasets.dataset import DataSet
+from edge_yolo.datasets.reader import read_dataset
 from edge_yolo.media.images import read_image
 
 HEIGHT, WIDTH = 2160, 3840

@@ -20,10 +20,10 @@ import psutil
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from edge_yolo.core.settings import Settings
 from edge_yolo.media.scene import scene_frames
-from edge_yolo.pipeline.camera_feed import camera_feeds
-from edge_yolo.pipeline.scheduler import Lane, Scheduler
-from tests.pipeline.doubles import SerialBackend, number_in, numbered
+from edge_yolo.streaming.camera_feed import camera_feeds
+from edge_yolo.streaming.scheduler import Lane, Scheduler
 from tests.servers import Mosquitto, Product, RtspCamera, fetch, until
+from tests.streaming.doubles import SerialBackend, number_in, numbered
 
 FPS = 5
 CLIP_FRAMES = 64

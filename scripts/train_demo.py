@@ -19,9 +19,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from edge_yolo.core.detections import Detections
-from edge_yolo.core.v5_yaml import Architecture, Layer, read_architecture
-from edge_yolo.measure.anchors.kmeans import cluster
+from edge_yolo.datasets.kmeans import cluster
 from edge_yolo.media.scene import NAMES, SIZE, scene_frames
+from edge_yolo.models.layouts.v5_yaml import Architecture, Layer, read_architecture
 
 ASSETS = Path(__file__).parents[1] / "edge_yolo" / "assets"
 INPUT_SIDE = 512

@@ -5,7 +5,7 @@ from hypothesis import settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # for the tests that import onnxruntime themselves
 
-pytest_plugins = ["tests.command_line", "tests.simgpu.fixtures"]
+pytest_plugins = ["tests.command_line", "tests.simgpu.fixtures", "tests.server_fixtures"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -15,3 +15,9 @@ settings.load_profile("seeded")
 def private_cache(tmp_path_factory):
     """Tests never read or fill the user's cache."""
     os.environ["EDGE_YOLO_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("EDGE_YOLO_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"

@@ -8,7 +8,7 @@ from PIL import Image
 
 from edge_yolo.core.head import BoxRule, Field, HeadSpec, Level, ScoreRule
 from edge_yolo.core.spec import InputSpec, ModelSpec
-from edge_yolo.graph.model import INPUT_NAME, Model
+from edge_yolo.models.model import INPUT_NAME, Model
 
 HEIGHT, WIDTH, SIDE = 64, 96, 16
 NAMES = ("red", "green", "blue")

@@ -1,4 +1,4 @@
-"""The Detector's own behaviour. What every backend must do is in tests/runtime."""
+"""The Detector's own behaviour. What every backend must do is in tests/backends."""
 
 import itertools
 import re

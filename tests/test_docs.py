@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from edge_yolo.building.model_files import model_path
 from edge_yolo.media.images import write_image
 from edge_yolo.media.scene import scene_frames
+from edge_yolo.models.references import model_path
 
 ROOT = Path(__file__).parents[1]
 README = (ROOT / "README.md").read_text()

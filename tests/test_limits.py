@@ -9,20 +9,20 @@ import onnx
 import pytest
 from PIL import Image
 
-from edge_yolo.building.prepare import prepare
 from edge_yolo.core import limits
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import read_bytes
-from edge_yolo.core.hints import Hints
 from edge_yolo.core.names import load_names
-from edge_yolo.core.v5_yaml import read_architecture
-from edge_yolo.darknet.cfg import read_cfg
-from edge_yolo.darknet.convert import convert
-from edge_yolo.darknet.tree import read_tree
-from edge_yolo.measure.datasets.reader import read_dataset
+from edge_yolo.datasets.reader import read_dataset
 from edge_yolo.media.images import read_image
-from tests.darknet import models
+from edge_yolo.models.darknet.cfg import read_cfg
+from edge_yolo.models.darknet.convert import convert
+from edge_yolo.models.darknet.tree import read_tree
+from edge_yolo.models.layouts.hints import Hints
+from edge_yolo.models.layouts.v5_yaml import read_architecture
+from edge_yolo.models.prepare import prepare
 from tests.exports import save_export
+from tests.models.darknet import models
 
 ROOT = Path(__file__).parents[1]
 

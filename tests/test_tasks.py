@@ -12,9 +12,9 @@ import pytest
 from edge_yolo import Detector, Frame, InputError
 from edge_yolo.core.spec import InputSpec
 from edge_yolo.ops.letterbox import letterbox
+from tests.backends.backends import picture
 from tests.matching import assert_same_shapes, partners, rows_of
 from tests.real_data import real
-from tests.runtime.backends import picture
 from tests.task_exports import save_task_export
 
 PICTURE = picture(192, 256).planes[0]

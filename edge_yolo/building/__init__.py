@@ -1,1 +1,1 @@
-"""From a user's model to something that runs: orders the passes, builds and checks."""
+"""From a prepared model to a checked engine."""

@@ -5,23 +5,22 @@ from pathlib import Path
 
 from typing_extensions import Unpack
 
-from edge_yolo.building.gpu import device_for_building
+from edge_yolo.backends.gpu.availability import device_for_building
+from edge_yolo.backends.gpu.engine.manifest import CheckReport
+from edge_yolo.backends.gpu.engine.plugin import how_to_load, plugin_library
+from edge_yolo.backends.gpu.engine.store import manifest_path
+from edge_yolo.building.engine import make_engine, make_onnx
 from edge_yolo.building.int8_speed import note_int8_speed
-from edge_yolo.building.making import make_engine, make_onnx
-from edge_yolo.building.model_files import model_inputs
-from edge_yolo.building.prepare import Prepared, prepare
 from edge_yolo.building.recipe import Recipe
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import PathLike, require_writable
-from edge_yolo.core.hints import gather_hints, parse_size
 from edge_yolo.core.log import log
+from edge_yolo.core.outputs import refuse_overwriting
 from edge_yolo.core.overrides import Overrides, require_known
-from edge_yolo.core.overwriting import refuse_overwriting
-from edge_yolo.core.spec import Size
-from edge_yolo.engine.manifest import CheckReport
-from edge_yolo.engine.plan import ENGINE_SUFFIXES, names_an_engine
-from edge_yolo.engine.plugin import how_to_load, plugin_library
-from edge_yolo.engine.store import manifest_path
+from edge_yolo.core.spec import Size, parse_size
+from edge_yolo.models.layouts.hints import gather_hints
+from edge_yolo.models.prepare import Prepared, prepare
+from edge_yolo.models.references import ENGINE_SUFFIXES, model_inputs, names_an_engine
 
 
 def build(

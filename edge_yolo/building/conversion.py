@@ -2,19 +2,19 @@
 
 from collections.abc import Iterable
 
+from edge_yolo.backends.gpu.engine.shape_profile import Profile
 from edge_yolo.building.check.images import built_in_frames, check_frames, frames_in
 from edge_yolo.building.check.verdict import SelfCheck
-from edge_yolo.building.precision import recovered, with_own_qdq, with_precision
-from edge_yolo.building.prepare import Prepared
+from edge_yolo.building.input_shapes import with_kernel_shapes
+from edge_yolo.building.precision.convert import recovered, with_own_qdq, with_precision
+from edge_yolo.building.precision.half import is_halved
+from edge_yolo.building.precision.prequantised import is_quantised
 from edge_yolo.building.recipe import Recipe
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import PathLike
 from edge_yolo.core.frame import Frame
-from edge_yolo.engine.profile import Profile
-from edge_yolo.graph.model import Model
-from edge_yolo.graph.precision.half import is_halved
-from edge_yolo.graph.precision.prequantised import is_quantised
-from edge_yolo.graph.shapes import with_kernel_shapes
+from edge_yolo.models.model import Model
+from edge_yolo.models.prepare import Prepared
 
 _DEMO_CALIBRATION_FRAMES = 16
 

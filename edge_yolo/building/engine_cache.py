@@ -7,19 +7,19 @@ from pathlib import Path
 
 import msgspec
 
+from edge_yolo.backends.gpu.backend import GpuBackend
+from edge_yolo.backends.gpu.cuda.device import Device
+from edge_yolo.backends.gpu.engine.shape_profile import Profile
+from edge_yolo.backends.gpu.engine.store import locked
+from edge_yolo.backends.gpu.engine.target import Target
 from edge_yolo.building.engine_files import EngineFile
-from edge_yolo.building.prepare import Prepared
 from edge_yolo.building.recipe import Recipe
 from edge_yolo.core.errors import InputError, SetupError
 from edge_yolo.core.files import PathLike, cache_folder, require_writable, sha256
-from edge_yolo.core.hints import Hints
 from edge_yolo.core.log import log
 from edge_yolo.core.overrides import overridden
-from edge_yolo.cuda.device import Device
-from edge_yolo.engine.profile import Profile
-from edge_yolo.engine.store import locked
-from edge_yolo.engine.target import Target
-from edge_yolo.runtime.gpu import GpuBackend
+from edge_yolo.models.layouts.hints import Hints
+from edge_yolo.models.prepare import Prepared
 
 
 def open_cached(prepared: Prepared, reference: PathLike, recipe: Recipe, device: Device) -> GpuBackend:
@@ -44,7 +44,7 @@ def open_cached(prepared: Prepared, reference: PathLike, recipe: Recipe, device:
         except InputError as error:
             if path.exists():
                 log.warning("the cached engine is unusable, so it is built again. %s", error)
-        from edge_yolo.building.making import make_engine
+        from edge_yolo.building.engine import make_engine
 
         log.info("%s has no engine for this GPU yet. Building it can take minutes, once", reference)
         make_engine(prepared, reference, recipe, device, path)

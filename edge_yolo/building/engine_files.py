@@ -8,23 +8,23 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
+from edge_yolo.backends.gpu.availability import open_device
+from edge_yolo.backends.gpu.backend import GpuBackend
+from edge_yolo.backends.gpu.cuda.device import Device
+from edge_yolo.backends.gpu.engine.execution import Engine
+from edge_yolo.backends.gpu.engine.manifest import Manifest
+from edge_yolo.backends.gpu.engine.plan import NETWORK_NAME, built_by, split_metadata
+from edge_yolo.backends.gpu.engine.plugin import load_plugin
+from edge_yolo.backends.gpu.engine.store import manifest_path, read_engine
+from edge_yolo.backends.gpu.engine.target import Target
 from edge_yolo.building.check.backend import backend_for_check
 from edge_yolo.building.check.verdict import check_first_load, first_load_is_due
-from edge_yolo.building.gpu import open_device
 from edge_yolo.core.errors import InputError, ModelError, SetupError
-from edge_yolo.core.hints import Hints, apply_hints
-from edge_yolo.core.layouts import spec_from_outputs
-from edge_yolo.core.metadata import stored_size
 from edge_yolo.core.spec import ModelSpec
-from edge_yolo.cuda.device import Device
-from edge_yolo.engine.execution import Engine
-from edge_yolo.engine.manifest import Manifest
-from edge_yolo.engine.plan import NETWORK_NAME, built_by, split_metadata
-from edge_yolo.engine.plugin import load_plugin
-from edge_yolo.engine.store import manifest_path, read_engine
-from edge_yolo.engine.target import Target
-from edge_yolo.graph.tables import classes_are_assumed, is_decoded_table, require_plausible_table
-from edge_yolo.runtime.gpu import GpuBackend
+from edge_yolo.models.layouts.hints import Hints, apply_hints
+from edge_yolo.models.layouts.metadata import stored_size
+from edge_yolo.models.layouts.whole import spec_from_outputs
+from edge_yolo.models.onnx.tables import classes_are_assumed, is_decoded_table, require_plausible_table
 
 _REBUILD = "Build it again on this machine: edge-yolo build MODEL.onnx"
 

@@ -6,17 +6,17 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from edge_yolo.backends.gpu.cuda.device import Device
+from edge_yolo.backends.protocol import Backend
 from edge_yolo.building.check.images import built_in_frames
 from edge_yolo.building.engine_cache import open_cached
 from edge_yolo.building.engine_files import EngineFile
-from edge_yolo.building.prepare import Prepared
 from edge_yolo.building.recipe import Recipe
 from edge_yolo.core.errors import EdgeYoloError
 from edge_yolo.core.files import PathLike
-from edge_yolo.core.hints import Hints
 from edge_yolo.core.log import log
-from edge_yolo.cuda.device import Device
-from edge_yolo.runtime.backend import Backend
+from edge_yolo.models.layouts.hints import Hints
+from edge_yolo.models.prepare import Prepared
 
 _ROUNDS = 200
 _MOST_SECONDS = 3.0

@@ -6,25 +6,25 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from edge_yolo.building.model_files import model_inputs
 from edge_yolo.cli.options import ModelFlags, fitted_to_sources
 from edge_yolo.cli.output import Failures, LineOutput, counted, printable, refuse_media_name
 from edge_yolo.cli.progress import progress_bar
 from edge_yolo.cli.session import Session
-from edge_yolo.core.credentials import expanded
+from edge_yolo.core.addresses import expanded
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.log import log
-from edge_yolo.core.overwriting import STDOUT, refuse_overwriting
+from edge_yolo.core.outputs import STDOUT, refuse_overwriting
 from edge_yolo.detector import Detector
-from edge_yolo.media.cameras import is_live
+from edge_yolo.media.cameras.camera import is_live
 from edge_yolo.media.sources import expand, frames, outline
-from edge_yolo.pipeline.access import Access
-from edge_yolo.pipeline.camera_feed import camera_feeds
-from edge_yolo.pipeline.feeds import Feed, RecordedFeed
-from edge_yolo.pipeline.report import Report
-from edge_yolo.pipeline.scheduler import Lane
-from edge_yolo.pipeline.sinks import CopySink, LineSink
-from edge_yolo.pipeline.tracking import Tracker
+from edge_yolo.models.references import model_inputs
+from edge_yolo.service.page.access import Access
+from edge_yolo.service.sinks.sink import CopySink, LineSink
+from edge_yolo.streaming.camera_feed import camera_feeds
+from edge_yolo.streaming.feeds import Feed, RecordedFeed
+from edge_yolo.streaming.result import Report
+from edge_yolo.streaming.scheduler import Lane
+from edge_yolo.streaming.tracking import Tracker
 
 _FILES = "files"  # the feed that reads all recorded sources, one after another
 
@@ -83,7 +83,7 @@ class DetectRun:
 
     def _open_network_sinks(self, session: Session, mqtt: str | None, serve: str | None) -> None:
         if mqtt:
-            from edge_yolo.pipeline.mqtt import Broker, MqttSink
+            from edge_yolo.service.sinks.mqtt import Broker, MqttSink
 
             session.add(MqttSink(Broker.parse(expanded(mqtt))))
         if serve:
@@ -107,7 +107,7 @@ class DetectRun:
             copies = AnnotatedCopies(folder, self._files, self._inputs)
             session.add(CopySink(_FILES, copies.add, copies.close))
         if self._cameras:
-            from edge_yolo.pipeline.recording import VideoSink
+            from edge_yolo.service.sinks.video import VideoSink
 
             session.add(VideoSink(folder, [feed.name for feed in self._cameras]))
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from edge_yolo.core.credentials import masked
+from edge_yolo.core.addresses import masked
 from edge_yolo.core.errors import EdgeYoloError
 from edge_yolo.core.files import unwritable
 

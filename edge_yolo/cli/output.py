@@ -12,7 +12,7 @@ from typer import Exit
 
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import PathLike, unwritable, write_whole
-from edge_yolo.core.overwriting import STDOUT
+from edge_yolo.core.outputs import STDOUT
 
 
 class LineOutput:

@@ -5,29 +5,29 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from edge_yolo.building.model_files import model_inputs
 from edge_yolo.cli.options import fitted_to_sources
 from edge_yolo.cli.output import Failures, LineOutput, counted, print_result, refuse_media_name
 from edge_yolo.cli.session import Session
-from edge_yolo.core.credentials import SCHEME
+from edge_yolo.core.addresses import SCHEME
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.log import log
 from edge_yolo.core.names import BUILT_IN_NAMES
-from edge_yolo.core.overwriting import STDOUT, refuse_overwriting
+from edge_yolo.core.outputs import STDOUT, refuse_overwriting
 from edge_yolo.core.spec import Size
 from edge_yolo.detector import Detector
-from edge_yolo.media.cameras import is_live, parse_camera
+from edge_yolo.media.cameras.camera import is_live, parse_camera
 from edge_yolo.media.sources import DEMO, expand, frames, outline
-from edge_yolo.pipeline.access import Access
-from edge_yolo.pipeline.camera_feed import CameraFeed
-from edge_yolo.pipeline.config import CameraSection, Thresholds, read_pipeline
-from edge_yolo.pipeline.feeds import Feed, RecordedFeed
-from edge_yolo.pipeline.mqtt import Broker, MqttSink
-from edge_yolo.pipeline.recording import VideoSink
-from edge_yolo.pipeline.scheduler import Lane
-from edge_yolo.pipeline.sinks import LineSink
-from edge_yolo.pipeline.tracking import Tracker
-from edge_yolo.pipeline.zones import Surveyor
+from edge_yolo.models.references import model_inputs
+from edge_yolo.service.config import CameraSection, Thresholds, read_pipeline
+from edge_yolo.service.page.access import Access
+from edge_yolo.service.sinks.mqtt import Broker, MqttSink
+from edge_yolo.service.sinks.sink import LineSink
+from edge_yolo.service.sinks.video import VideoSink
+from edge_yolo.streaming.camera_feed import CameraFeed
+from edge_yolo.streaming.feeds import Feed, RecordedFeed
+from edge_yolo.streaming.scheduler import Lane
+from edge_yolo.streaming.tracking import Tracker
+from edge_yolo.streaming.zones import Surveyor
 
 _TLS_FILES = ("ca", "cert", "key")  # the keys of sinks.mqtt that name files
 

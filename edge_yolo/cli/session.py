@@ -12,12 +12,12 @@ from edge_yolo.cli.output import counted, printable
 from edge_yolo.core.log import log
 from edge_yolo.core.optional import require_extra
 from edge_yolo.core.settings import MAX_CANDIDATES
-from edge_yolo.pipeline.access import Access
-from edge_yolo.pipeline.delivery import delivered
-from edge_yolo.pipeline.report import Report
-from edge_yolo.pipeline.scheduler import Scheduler
-from edge_yolo.pipeline.sinks import Sink
-from edge_yolo.pipeline.zones import Surveyor
+from edge_yolo.service.delivery import delivered
+from edge_yolo.service.page.access import Access
+from edge_yolo.service.sinks.sink import Sink
+from edge_yolo.streaming.result import Report
+from edge_yolo.streaming.scheduler import Scheduler
+from edge_yolo.streaming.zones import Surveyor
 
 
 @dataclass
@@ -35,7 +35,7 @@ class Session:
 
     def serve(self, access: Access, model: str) -> None:
         require_extra("serve", "The live page", "aiohttp", "prometheus_client")
-        from edge_yolo.pipeline.server import PageSink
+        from edge_yolo.service.page.server import PageSink
 
         self.add(PageSink(access, Path(model).name))
 

@@ -1,5 +1,6 @@
 """Everything needed to run a network on frames. It travels in prepared ONNX files and engine manifests."""
 
+import re
 from typing import Literal
 
 import msgspec
@@ -7,7 +8,7 @@ from msgspec.structs import replace
 
 from edge_yolo.core.errors import InputError, ModelError
 from edge_yolo.core.head import HeadSpec
-from edge_yolo.core.limits import check_network_size
+from edge_yolo.core.limits import MAX_SIDE, check_network_size
 from edge_yolo.core.settings import Settings
 from edge_yolo.core.spec_check import first_fault
 
@@ -17,6 +18,16 @@ JSON_ERRORS = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 Size = tuple[int, int]  # height, width
 Resize = Literal["letterbox", "stretch"]
+
+
+def parse_size(text: object) -> tuple[int, int]:
+    """640, "384x640" or a pair, in the order written."""
+    written = "x".join(map(str, text)) if isinstance(text, tuple | list) else str(text)
+    match = re.fullmatch(r"\s*(\d{1,9})(?:\s*[xX,\u00d7]\s*(\d{1,9}))?\s*", written)
+    sides = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
+    if not 1 <= min(sides) <= max(sides) <= MAX_SIDE:
+        raise InputError(f"{text!r} is not a size. Write 640 or 384x640, with sides from 1 to {MAX_SIDE}.")
+    return sides
 
 
 class InputSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -1,1 +1,1 @@
-"""Accuracy, anchors and profiling, with the data sets and the HTML page that they share."""
+"""Two import paths that the manual shows. The code is in `accuracy`."""

@@ -14,7 +14,7 @@ from edge_yolo.media.images import write_image
 from edge_yolo.media.sources import Source
 
 if TYPE_CHECKING:
-    from edge_yolo.media.video import VideoWriter
+    from edge_yolo.media.video_writer import VideoWriter
 
 _KEPT_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 _MAX_STEM_BYTES = 230  # leaves room for our additions in a file name's 255
@@ -38,7 +38,7 @@ class AnnotatedCopies:
             write_image(path, picture)
             return
         if self._video is None:
-            from edge_yolo.media.video import VideoWriter
+            from edge_yolo.media.video_writer import VideoWriter
 
             self._video = VideoWriter(path)
         self._video.write(picture, frame.time_s)

@@ -10,7 +10,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from edge_yolo.core.credentials import SCHEME, masked
+from edge_yolo.core.addresses import SCHEME, masked
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import PathLike, unreadable
 from edge_yolo.core.frame import Frame

@@ -10,7 +10,7 @@ from edge_yolo.core.detections import Detections, enclosing_boxes
 from edge_yolo.core.head import HeadSpec
 from edge_yolo.core.masks import Masks, Patch
 from edge_yolo.core.settings import Settings
-from edge_yolo.core.stages import begin
+from edge_yolo.core.tracing import begin
 from edge_yolo.ops.boxes import centre_size, decode_boxes
 from edge_yolo.ops.extras import decode_extras
 from edge_yolo.ops.fields import Floats, Indices, Outputs

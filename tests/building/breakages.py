@@ -4,7 +4,7 @@ import numpy as np
 from msgspec.structs import replace
 from onnx import TensorProto, helper, numpy_helper
 
-from edge_yolo.graph.model import Model
+from edge_yolo.models.model import Model
 
 
 def swapped_channels(model):

@@ -5,8 +5,8 @@ import json
 
 import pytest
 
+from edge_yolo.backends.gpu.engine.bindings import logger
 from edge_yolo.cli.main import main
-from edge_yolo.engine.bindings import logger
 
 
 def run(*arguments):

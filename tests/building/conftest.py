@@ -2,7 +2,7 @@ import importlib.util
 
 import pytest
 
-from edge_yolo.engine import machine
+from edge_yolo.system import machine
 from tests.exports import save_export
 from tests.simgpu.fixtures import unavailable
 
@@ -14,12 +14,6 @@ def rtx():
         pytest.skip("this machine builds for its GPU; see scripts/check_gpu.sh")
     if not importlib.util.find_spec("tensorrt_rtx"):
         unavailable("real engines need the rtx extra")
-
-
-@pytest.fixture
-def empty_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("EDGE_YOLO_CACHE", str(tmp_path / "cache"))
-    return tmp_path / "cache"
 
 
 @pytest.fixture

@@ -9,12 +9,12 @@ import onnx
 import pytest
 
 import edge_yolo
+from edge_yolo.backends.gpu.engine import bindings
 from edge_yolo.building.check.images import built_in_frames
-from edge_yolo.engine import bindings
 from tests.building.builds import assert_real_engine, manifest_of, run
-from tests.darknet import models as darknet
 from tests.exports import save_export
 from tests.matching import rows_of, unmatched
+from tests.models.darknet import models as darknet
 from tests.real_data import real
 
 SCRIPT = Path(__file__).parents[2] / "scripts" / "build_engine.py"

@@ -8,18 +8,18 @@ from msgspec.structs import replace
 
 import edge_yolo
 from edge_yolo import CheckError, Frame
+from edge_yolo.backends.gpu.engine.manifest import Sighting
+from edge_yolo.backends.gpu.engine.shape_profile import Profile
 from edge_yolo.building import conversion
 from edge_yolo.building.check import images as check_images
 from edge_yolo.building.check.compare import compare, faults_in
 from edge_yolo.building.check.verdict import SelfCheck
-from edge_yolo.building.prepare import prepare
 from edge_yolo.building.recipe import Recipe
-from edge_yolo.core.hints import Hints
 from edge_yolo.core.spec import InputSpec
-from edge_yolo.engine.manifest import Sighting
-from edge_yolo.engine.profile import Profile
-from edge_yolo.graph.model import Model
 from edge_yolo.media.images import write_image
+from edge_yolo.models.layouts.hints import Hints
+from edge_yolo.models.model import Model
+from edge_yolo.models.prepare import prepare
 from tests.building import breakages
 from tests.building.builds import pair, run
 from tests.real_data import real

@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 
 from edge_yolo import Detector, InputError, SetupError
+from edge_yolo.backends.gpu.engine import bindings
 from edge_yolo.building.check.images import built_in_frames
-from edge_yolo.engine import bindings, machine
+from edge_yolo.system import machine
 from tests.building.builds import run
 
 JETPACK_6 = "# R36 (release), REVISION: 4.3, GCID: 38968081, BOARD: generic, EABI: aarch64\n"
@@ -174,7 +175,7 @@ def test_the_self_test_runs_every_precision_and_post_stage(simulated_gpu, capsys
 
 
 def test_the_self_test_reports_a_gpu_that_computes_nothing(simulated_gpu, monkeypatch, capsys):
-    monkeypatch.setattr("edge_yolo.building.self_test.PRECISIONS", ("fp32",))
+    monkeypatch.setattr("edge_yolo.doctor.self_test.PRECISIONS", ("fp32",))
     monkeypatch.setattr(simulated_gpu.tensorrt.IExecutionContext, "execute_async_v3", lambda *_: True)
     finding = doctor(capsys, "--self-test")[1]["fp32 kernel"]
     assert finding["status"] == "problem"
@@ -183,5 +184,5 @@ def test_the_self_test_reports_a_gpu_that_computes_nothing(simulated_gpu, monkey
 
 def test_with_no_gpu_the_self_test_says_that_it_ran_on_the_cpu(pretend, monkeypatch, capsys):
     pretend(None)
-    monkeypatch.setattr("edge_yolo.building.self_test.PRECISIONS", ("fp16",))
+    monkeypatch.setattr("edge_yolo.doctor.self_test.PRECISIONS", ("fp16",))
     assert doctor(capsys, "--self-test")[1]["fp16 on the CPU"]["status"] == "ok"

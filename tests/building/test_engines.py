@@ -9,11 +9,12 @@ import pytest
 
 import edge_yolo
 from edge_yolo import CheckError, Detector
-from edge_yolo.building import int8_speed, making
+from edge_yolo.backends.gpu.cuda.device import Device
+from edge_yolo.backends.gpu.engine.bindings import logger
+from edge_yolo.building import engine as making
+from edge_yolo.building import int8_speed
 from edge_yolo.building.check.images import built_in_frames
 from edge_yolo.core.files import sha256
-from edge_yolo.cuda.device import Device
-from edge_yolo.engine.bindings import logger
 from tests.building.builds import edit_manifest, manifest_of, pair, run, trtexec
 from tests.exports import save_export
 from tests.matching import rows_of, unmatched
@@ -75,11 +76,11 @@ def test_a_batch_may_be_a_numpy_number(model):
 def test_running_an_engine_needs_no_nvcc_no_cache_and_no_import_of_onnx(simulated_gpu, engine, tmp_path):
     # The double runs on ONNX Runtime, so only onnx itself can be watched for.
     code = f"""if True:
-        import os, sys, numpy, edge_yolo, edge_yolo.cuda.compiler as compiler
+        import os, sys, numpy, edge_yolo, edge_yolo.backends.gpu.cuda.compiler as compiler
         os.environ["EDGE_YOLO_CACHE"] = {str(tmp_path / "unused")!r}
         compiler.find_nvcc = lambda: None
         edge_yolo.Detector({str(engine)!r})(numpy.zeros((9, 9, 3), "uint8"))
-        print(sorted({{"onnx", "edge_yolo.graph.session"}} & set(sys.modules)))"""
+        print(sorted({{"onnx", "edge_yolo.models.onnx.session"}} & set(sys.modules)))"""
     done = simulated_gpu.run("-c", code)
     assert (done.returncode, done.stdout) == (0, "[]\n"), done.stderr
 
@@ -105,7 +106,7 @@ def test_the_cache_is_keyed_on_content_options_version_and_gpu(simulated_gpu, mo
     assert builds_anew()
     monkeypatch.setattr(simulated_gpu.tensorrt, "__version__", "10.16.1")
     assert builds_anew()
-    monkeypatch.setattr("edge_yolo.engine.target.gpu_name", lambda device: "another GPU")
+    monkeypatch.setattr("edge_yolo.backends.gpu.engine.target.gpu_name", lambda device: "another GPU")
     assert builds_anew()
 
 
@@ -204,7 +205,7 @@ def test_an_engine_built_with_no_gpu_is_checked_at_its_first_load_only(simulated
     code = "import sys, edge_yolo; edge_yolo.Detector(sys.argv[1], resize='stretch'); print(*sys.modules)"
     first = simulated_gpu.run("-c", code, unchecked)
     assert "the FP16 engine passes its check" in first.stderr
-    assert not {"onnx", "edge_yolo.graph.session"} & set(first.stdout.split())
+    assert not {"onnx", "edge_yolo.models.onnx.session"} & set(first.stdout.split())
     caplog.clear()
     Detector(unchecked).close()
     assert "check" not in caplog.text

@@ -11,14 +11,14 @@ import sys
 import pytest
 
 import edge_yolo
-from edge_yolo.engine.store import read_engine
+from edge_yolo.backends.gpu.engine.store import read_engine
 from tests.building.builds import manifest_of, pair
 
 # Saves the engine at argv[1] over the one at argv[2], dying just before its Nth operation on a file.
 DYING_SAVE = """
 import os, signal, sys
 from pathlib import Path
-from edge_yolo.engine.store import read_engine, save_engine
+from edge_yolo.backends.gpu.engine.store import read_engine, save_engine
 
 new = read_engine(Path(sys.argv[1]))
 for line in sys.stdin:
@@ -38,7 +38,7 @@ for line in sys.stdin:
 REPEATED_SAVE = """
 import sys
 from pathlib import Path
-from edge_yolo.engine.store import read_engine, save_engine
+from edge_yolo.backends.gpu.engine.store import read_engine, save_engine
 
 new = read_engine(Path(sys.argv[1]))
 print(flush=True), input()
@@ -50,7 +50,7 @@ for _ in range(40):
 SIGNALLED_BUILD = """
 import os, sys, time
 from edge_yolo.cli.main import main
-from edge_yolo.engine.progress import Phases
+from edge_yolo.backends.gpu.engine.progress import Phases
 
 def step(self, name, step):
     if not self.cancelled:

@@ -6,18 +6,25 @@ import onnx
 import pytest
 
 import edge_yolo
-from edge_yolo.building import precision
+from edge_yolo.backends.gpu.engine.builder import build_plan
+from edge_yolo.backends.gpu.engine.shape_profile import Profile
 from edge_yolo.building.check import compare
 from edge_yolo.building.check.verdict import SelfCheck
 from edge_yolo.building.conversion import precision_of
+from edge_yolo.building.precision import convert as precision
 from edge_yolo.core.errors import CheckError, InputError
 from edge_yolo.core.frame import Frame
-from edge_yolo.engine.builder import build_plan
-from edge_yolo.engine.profile import Profile
-from edge_yolo.graph.network import Network, float_tensor
+from edge_yolo.models.onnx.network import Network, float_tensor
 from tests.building.builds import manifest_of
+from tests.building.precision.precisions import (
+    QUANTISERS,
+    amplify,
+    in_int8,
+    model_in,
+    nodes_of,
+    quantise_with_onnxruntime,
+)
 from tests.exports import WIDTH, Graph, save_export, save_graph
-from tests.graph.precisions import QUANTISERS, amplify, in_int8, model_in, nodes_of, quantise_with_onnxruntime
 from tests.real_data import real
 
 

@@ -7,20 +7,20 @@ from onnx import numpy_helper
 
 import edge_yolo
 from edge_yolo import CheckError, Detector, InputError
+from edge_yolo.backends.gpu.cuda import selection
+from edge_yolo.backends.gpu.cuda.extras import ExtraResults
+from edge_yolo.backends.gpu.engine.shape_profile import Profile
 from edge_yolo.building import conversion
-from edge_yolo.building.prepare import prepare
 from edge_yolo.building.recipe import Recipe
-from edge_yolo.core.hints import Hints
-from edge_yolo.cuda import selection
-from edge_yolo.cuda.extras import ExtraResults
-from edge_yolo.engine.profile import Profile
-from edge_yolo.graph.model import Model
-from edge_yolo.graph.network import Network
 from edge_yolo.media.images import write_image
+from edge_yolo.models.layouts.hints import Hints
+from edge_yolo.models.model import Model
+from edge_yolo.models.onnx.network import Network
+from edge_yolo.models.prepare import prepare
+from tests.backends.backends import picture
 from tests.building.builds import assert_real_engine, manifest_of, trtexec
 from tests.matching import assert_same_shapes
 from tests.real_data import real
-from tests.runtime.backends import picture
 from tests.task_exports import SIZE, save_task_export
 
 TASKS = {"pose8": "pose", "seg8": "segment", "obb8": "obb"}

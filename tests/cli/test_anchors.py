@@ -6,8 +6,8 @@ import pytest
 import yaml
 from PIL import Image
 
-from tests.darknet import models
 from tests.exports import ANCHORS, save_export
+from tests.models.darknet import models
 from tests.squares import save_picture
 
 SIZES = [[4, 6], [10, 5], [8, 20], [30, 12], [24, 40], [80, 60]]  # in a 96 x 64 image

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from edge_yolo import Detector, evaluate
-from edge_yolo.measure.scene_accuracy import scene_accuracy
+from edge_yolo.accuracy.demo_scene import scene_accuracy
 from edge_yolo.media.images import read_image, write_image
 from edge_yolo.media.scene import NAMES, SIZE, scene_frames
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.darknet import models
+from tests.models.darknet import models
 from tests.squares import save_coco, save_model
 
 

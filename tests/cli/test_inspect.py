@@ -4,8 +4,8 @@ from importlib.resources import files
 import pytest
 import yaml
 
-from edge_yolo.building.prepare import prepare
-from edge_yolo.core.hints import Hints, gather_hints
+from edge_yolo.models.layouts.hints import Hints, gather_hints
+from edge_yolo.models.prepare import prepare
 from tests.exports import ANCHORS, save_export
 
 

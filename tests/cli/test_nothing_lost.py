@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.clips import save_clip
-from tests.darknet import models
+from tests.models.darknet import models
 from tests.squares import picture, save_coco, save_model
 
 REPORTING = ["detect m.onnx images", "eval m.onnx labels.json", "profile m.onnx images --frames 2"]

@@ -5,7 +5,7 @@ import re
 import cv2
 import pytest
 
-from tests.runtime.backends import picture, small_model_path
+from tests.backends.backends import picture, small_model_path
 
 # Format 1, as far as --compare reads it.
 EARLIER = {

@@ -1,10 +1,10 @@
 import pytest
 from msgspec.structs import replace
 
-from edge_yolo.building.prepare import prepare
-from edge_yolo.core.hints import Hints
 from edge_yolo.core.overrides import overridden
 from edge_yolo.core.tree import WordTree
+from edge_yolo.models.layouts.hints import Hints
+from edge_yolo.models.prepare import prepare
 
 
 @pytest.mark.parametrize(("typed", "class_id"), [("caf\xe9", 1), ("wing nut", 2), ("Cafe\u0301", 3)])

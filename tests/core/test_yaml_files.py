@@ -2,7 +2,7 @@ import pytest
 
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.yaml_files import read_yaml
-from edge_yolo.pipeline.located_yaml import LocatedYaml
+from edge_yolo.service.located_yaml import LocatedYaml
 
 
 def multiplied(item, levels):

@@ -4,9 +4,9 @@ from contextlib import closing
 
 import pytest
 
-from edge_yolo.building.gpu import open_device
-from edge_yolo.engine.bindings import installed_module
-from edge_yolo.engine.machine import gpu_present
+from edge_yolo.backends.gpu.availability import open_device
+from edge_yolo.backends.gpu.engine.bindings import installed_module
+from edge_yolo.system.machine import gpu_present
 
 
 @pytest.fixture

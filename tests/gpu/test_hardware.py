@@ -1,12 +1,12 @@
 import pytest
 
 from edge_yolo import Detector
+from edge_yolo.backends.gpu.engine.plugin import find_headers
 from edge_yolo.core.errors import SetupError
-from edge_yolo.engine.plugin import find_headers
 from edge_yolo.media.scene import scene_frames
-from tests.runtime.backends import assert_same, check_graph_replay, gpu_backend
-from tests.runtime.contract import BackendContract
-from tests.runtime.real_photos import MODELS, check_real_photos
+from tests.backends.backends import assert_same, check_graph_replay, gpu_backend
+from tests.backends.contract import BackendContract
+from tests.backends.real_photos import MODELS, check_real_photos
 
 # TensorRT sums in another order than ONNX Runtime, which tips a few boxes over a threshold.
 FP32 = {"box_px": 1.0, "score": 0.005, "borderline": 0.03}

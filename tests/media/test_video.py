@@ -10,7 +10,7 @@ from PIL import ExifTags, Image
 
 from edge_yolo.core.errors import InputError
 from edge_yolo.media.sources import expand, frames, outline
-from edge_yolo.media.video import VideoWriter
+from edge_yolo.media.video_writer import VideoWriter
 from edge_yolo.ops.colour import to_bgr
 from tests.clips import colourful, play, save_clip
 

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from edge_yolo.core.families import FAMILIES
-from edge_yolo.core.grids import Grid, anchored_head, branched_heads, v1_head
 from edge_yolo.core.head import ScoreRule
-from edge_yolo.core.hints import Hints
 from edge_yolo.core.settings import Settings
 from edge_yolo.core.tree import WordTree
+from edge_yolo.models.layouts.families import FAMILIES
+from edge_yolo.models.layouts.grids import Grid, anchored_head, branched_heads, v1_head
+from edge_yolo.models.layouts.hints import Hints
 from edge_yolo.ops.select import select
 from tests.matching import unmatched
 from tests.reference import families

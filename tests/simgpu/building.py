@@ -10,7 +10,7 @@ from pathlib import Path
 import platformdirs
 from filelock import FileLock
 
-from edge_yolo.cuda.compiler import USUAL_TOOLKIT, find_nvcc
+from edge_yolo.backends.gpu.cuda.compiler import USUAL_TOOLKIT, find_nvcc
 
 HERE = Path(__file__).parent
 # Looked up on import, before any test has changed the environment.

@@ -5,12 +5,14 @@ from contextlib import closing
 
 import pytest
 
-from edge_yolo.cuda.device import Device
-from edge_yolo.engine.machine import gpu_present
+from edge_yolo.backends.gpu.cuda.device import Device
+from edge_yolo.system.machine import gpu_present
 from tests.simgpu.building import missing_parts
 from tests.simgpu.simulation import DoubledGpu, Simulation, real_driver_present
 
-pytest.register_assert_rewrite("tests.cuda.kernel_bench", "tests.runtime.backends", "tests.runtime.contract")
+pytest.register_assert_rewrite(
+    "tests.backends.gpu.cuda.kernel_bench", "tests.backends.backends", "tests.backends.contract"
+)
 
 
 def unavailable(reason):

@@ -8,23 +8,23 @@ from contextlib import ExitStack, closing
 import numpy as np
 import pytest
 
+from edge_yolo.backends.gpu.cuda import streams
+from edge_yolo.backends.gpu.cuda.device import Device
+from edge_yolo.backends.gpu.cuda.driver import pycuda
+from edge_yolo.backends.gpu.cuda.kernels import Kernels
+from edge_yolo.backends.gpu.cuda.letterbox import Letterbox
+from edge_yolo.backends.gpu.cuda.memory import DeviceBuffer, Mirror
+from edge_yolo.backends.gpu.cuda.streams import Graph, Stream
+from edge_yolo.backends.gpu.engine.builder import build_plan
+from edge_yolo.backends.gpu.engine.execution import Engine
+from edge_yolo.backends.gpu.engine.shape_profile import Profile
+from edge_yolo.building.input_shapes import fixed
 from edge_yolo.core.errors import SetupError
 from edge_yolo.core.settings import Settings
 from edge_yolo.core.spec import InputSpec
-from edge_yolo.cuda import streams
-from edge_yolo.cuda.device import Device
-from edge_yolo.cuda.driver import pycuda
-from edge_yolo.cuda.kernels import Kernels
-from edge_yolo.cuda.letterbox import Letterbox
-from edge_yolo.cuda.memory import DeviceBuffer, Mirror
-from edge_yolo.cuda.streams import Graph, Stream
-from edge_yolo.engine.builder import build_plan
-from edge_yolo.engine.execution import Engine
-from edge_yolo.engine.machine import gpu_present
-from edge_yolo.engine.profile import Profile
-from edge_yolo.graph.shapes import fixed
-from tests.engine.test_api_surface import api_of
-from tests.runtime.backends import Reference, assert_same, gpu_backend, picture, small_model
+from edge_yolo.system.machine import gpu_present
+from tests.backends.backends import Reference, assert_same, gpu_backend, picture, small_model
+from tests.backends.gpu.engine.test_api_surface import api_of
 
 
 @pytest.fixture

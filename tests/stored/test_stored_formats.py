@@ -8,9 +8,9 @@ import msgspec
 import numpy as np
 
 from edge_yolo import Detector
-from edge_yolo.engine.manifest import Manifest
-from edge_yolo.measure.profiling.figures import read_earlier
-from edge_yolo.pipeline.config import read_pipeline
+from edge_yolo.backends.gpu.engine.manifest import Manifest
+from edge_yolo.profiling.figures import read_earlier
+from edge_yolo.service.config import read_pipeline
 from tests.exports import save_export
 from tests.matching import rows_of, unmatched
 

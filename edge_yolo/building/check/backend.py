@@ -5,11 +5,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from edge_yolo.backends.gpu.backend import GpuBackend
+from edge_yolo.backends.gpu.engine.execution import Engine
+from edge_yolo.backends.gpu.engine.plugin import loading_with
 from edge_yolo.building.check.sight import check_settings
 from edge_yolo.core.spec import ModelSpec
-from edge_yolo.engine.execution import Engine
-from edge_yolo.engine.plugin import loading_with
-from edge_yolo.runtime.gpu import GpuBackend
 
 
 def backend_for_check(load: Callable[[], Engine], spec: ModelSpec, path: Path) -> GpuBackend:

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from edge_yolo.backends.gpu.engine.manifest import CheckReport, Sighting
 from edge_yolo.building.check.sight import boxes_of
-from edge_yolo.engine.manifest import CheckReport, Sighting
 from edge_yolo.ops.fields import Floats
 from edge_yolo.ops.nms import pairwise_iou
 

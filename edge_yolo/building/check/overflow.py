@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import TensorProto
 
+from edge_yolo.backends.gpu.engine.shape_profile import Profile
+from edge_yolo.building.precision.ranges import element_types, measure
 from edge_yolo.core.frame import Frame
-from edge_yolo.engine.profile import Profile
-from edge_yolo.graph.model import Model
-from edge_yolo.graph.network import Network
-from edge_yolo.graph.precision.ranges import element_types, measure
+from edge_yolo.models.model import Model
+from edge_yolo.models.onnx.network import Network
 from edge_yolo.ops.letterbox import letterbox
 
 _LARGEST = float(np.finfo(np.float16).max)

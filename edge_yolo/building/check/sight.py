@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from edge_yolo.backends.gpu.engine.manifest import Sighting
+from edge_yolo.backends.gpu.engine.shape_profile import Profile
 from edge_yolo.building.check.extras import require_same_shapes
 from edge_yolo.core.detections import Detections
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.head import HeadSpec, ScoreRule
 from edge_yolo.core.settings import Settings
 from edge_yolo.core.spec import ModelSpec
-from edge_yolo.engine.manifest import Sighting
-from edge_yolo.engine.profile import Profile
 from edge_yolo.ops.fields import Floats, Outputs, view
 from edge_yolo.ops.letterbox import letterbox
 from edge_yolo.ops.select import select
 
 if TYPE_CHECKING:
-    from edge_yolo.runtime.gpu import GpuBackend
+    from edge_yolo.backends.gpu.backend import GpuBackend
 
 _LISTED = 300
 _SAMPLED = 2048
@@ -29,7 +29,7 @@ def sight_onnx(
     onnx: bytes, spec: ModelSpec, profile: Profile, frames: Sequence[Frame], floor: float
 ) -> list[Sighting]:
     """On ONNX Runtime, at the sizes at which an engine with this profile would run."""
-    from edge_yolo.graph.session import open_session, run_on_picture
+    from edge_yolo.models.onnx.session import open_session, run_on_picture
 
     session = open_session(onnx)
     settings, sightings = check_settings(floor, spec), []

@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING
 import cv2
 import numpy as np
 
+from edge_yolo.backends.gpu.engine.manifest import CheckReport, Manifest, Sighting, StoredCheck
+from edge_yolo.backends.gpu.engine.shape_profile import Profile
+from edge_yolo.backends.gpu.engine.target import Target
 from edge_yolo.building.check.compare import compare, faults_in, floor_for
 from edge_yolo.building.check.sight import boxes_of, sight_engine, sight_onnx
 from edge_yolo.core.errors import CheckError, InputError, ModelError
@@ -16,13 +19,10 @@ from edge_yolo.core.files import cache_folder, write_whole
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.log import log
 from edge_yolo.core.spec import ModelSpec
-from edge_yolo.engine.manifest import CheckReport, Manifest, Sighting, StoredCheck
-from edge_yolo.engine.profile import Profile
-from edge_yolo.engine.target import Target
 
 if TYPE_CHECKING:
-    from edge_yolo.graph.model import Model
-    from edge_yolo.runtime.gpu import GpuBackend
+    from edge_yolo.backends.gpu.backend import GpuBackend
+    from edge_yolo.models.model import Model
 
 _STORED_IMAGES = 4
 _ADVICE = {

@@ -9,7 +9,7 @@ from typer import Option
 from edge_yolo.cli.options import DataArgument, ImagesFlag, ImgszFlag, JsonFlag, ResizeFlag, SpecFlag
 from edge_yolo.cli.output import Failures, json_text, refuse_media_name, stdout_unless_taken, write_reports
 from edge_yolo.core.errors import InputError
-from edge_yolo.core.overwriting import refuse_overwriting
+from edge_yolo.core.outputs import refuse_overwriting
 
 _REGION_STRIDE = 32
 
@@ -38,12 +38,12 @@ def command(
 
     Sizes are in pixels of the network's input: 640x640, unless --imgsz or --model says otherwise.
     """
-    from edge_yolo.building.model_files import model_inputs
-    from edge_yolo.core.hints import gather_hints
-    from edge_yolo.measure.anchors.plot import plot_anchors
-    from edge_yolo.measure.anchors.study import model_anchors, study_anchors
-    from edge_yolo.measure.datasets.reader import read_dataset
+    from edge_yolo.datasets.anchor_plot import plot_anchors
+    from edge_yolo.datasets.anchors import model_anchors, study_anchors
+    from edge_yolo.datasets.reader import read_dataset
     from edge_yolo.media.images import encode_image
+    from edge_yolo.models.layouts.hints import gather_hints
+    from edge_yolo.models.references import model_inputs
 
     if plot is not None and plot.suffix.lower() != ".png":
         raise InputError(f"{plot}: the plot is a PNG, so its name must end in .png.")

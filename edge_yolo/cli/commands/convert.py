@@ -8,7 +8,7 @@ from typer import Argument, Option
 from edge_yolo.cli.options import HintFlags
 from edge_yolo.cli.output import print_result, printable, write_output
 from edge_yolo.core.errors import InputError
-from edge_yolo.core.overwriting import refuse_overwriting
+from edge_yolo.core.outputs import refuse_overwriting
 
 
 def command(
@@ -21,10 +21,10 @@ def command(
     ] = None,
 ) -> None:
     """Turn a Darknet model into a self-describing ONNX file."""
-    from edge_yolo.building.model_files import model_inputs
-    from edge_yolo.core.hints import gather_hints
-    from edge_yolo.darknet.convert import convert
-    from edge_yolo.darknet.fork import announce_choices
+    from edge_yolo.models.darknet.convert import convert
+    from edge_yolo.models.darknet.fork import announce_choices
+    from edge_yolo.models.layouts.hints import gather_hints
+    from edge_yolo.models.references import model_inputs
 
     if output.suffix.lower() != ".onnx":
         raise InputError(f"{output}: the output is ONNX, so its name must end in .onnx.")

@@ -39,8 +39,8 @@ def command(
     """Run the built-in model on the built-in scene, offline."""
     import numpy as np
 
+    from edge_yolo.accuracy.demo_scene import scene_accuracy
     from edge_yolo.detector import Detector
-    from edge_yolo.measure.scene_accuracy import scene_accuracy
     from edge_yolo.media.scene import SIZE
 
     (height, width), picture, clip = SIZE, out / "demo.jpg", out / "demo.mp4"
@@ -81,7 +81,7 @@ def _save(found: Sequence["Detections"], picture: Path, clip: Path) -> None:
     """The frames are rendered again here, so that the encoder's threads do not disturb the timing."""
     from edge_yolo.media.images import write_image
     from edge_yolo.media.scene import scene_frames
-    from edge_yolo.media.video import VideoWriter
+    from edge_yolo.media.video_writer import VideoWriter
 
     with VideoWriter(clip) as video:
         for detections, (frame, _) in zip(found, scene_frames(), strict=False):

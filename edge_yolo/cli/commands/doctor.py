@@ -12,7 +12,7 @@ from edge_yolo.cli.output import json_text, print_result, printable
 from edge_yolo.core.errors import CheckError
 
 if TYPE_CHECKING:
-    from edge_yolo.building.doctor import Finding
+    from edge_yolo.doctor.installation import Finding
 
 REPORT_VERSION = 1
 
@@ -34,13 +34,13 @@ def command(
     """Show what is installed, what is missing, and the fix."""
     import msgspec
 
-    from edge_yolo.building.doctor import backend_for_auto, examine
+    from edge_yolo.doctor.installation import backend_for_auto, examine
 
     findings = examine()
     backend = backend_for_auto(findings)
     can_test = backend and all(f.status == "ok" for f in findings if f.name in _SELF_TEST_NEEDS)
     if self_test and can_test:
-        from edge_yolo.building.self_test import self_test as run_self_test
+        from edge_yolo.doctor.self_test import self_test as run_self_test
 
         findings += run_self_test()
     findings = [msgspec.structs.replace(finding, detail=_anonymous(finding.detail)) for finding in findings]

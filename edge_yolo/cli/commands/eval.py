@@ -15,7 +15,7 @@ from edge_yolo.cli.output import (
     write_reports,
 )
 from edge_yolo.cli.progress import progress_bar
-from edge_yolo.core.overwriting import refuse_overwriting
+from edge_yolo.core.outputs import refuse_overwriting
 
 
 def command(
@@ -34,9 +34,9 @@ def command(
 
     Here the defaults are --conf 0.001, --multi-label and --no-fit, as in the trainers' own validation.
     """
-    from edge_yolo.building.model_files import model_inputs
-    from edge_yolo.measure.accuracy.run import evaluate
-    from edge_yolo.measure.datasets.reader import read_dataset
+    from edge_yolo.accuracy.evaluate import evaluate
+    from edge_yolo.datasets.reader import read_dataset
+    from edge_yolo.models.references import model_inputs
 
     failures = Failures()
     dataset = read_dataset(data, images, split, on_error=failures)

@@ -18,9 +18,9 @@ def command(
 
     The output is a spec: save it, edit it and pass it to --spec. MODEL may also be a YOLOv5 model YAML.
     """
-    from edge_yolo.building.describe import describe, describe_as_yaml
-    from edge_yolo.core.hints import gather_hints
-    from edge_yolo.core.v5_yaml import read_architecture
+    from edge_yolo.inspection import describe, describe_as_yaml
+    from edge_yolo.models.layouts.hints import gather_hints
+    from edge_yolo.models.layouts.v5_yaml import read_architecture
 
     hints = gather_hints(**flags.keywords())
     if Path(model).suffix.lower() in (".yaml", ".yml"):

@@ -17,10 +17,10 @@ from edge_yolo.cli.output import (
 )
 from edge_yolo.cli.progress import progress_bar
 from edge_yolo.core.errors import CheckError
-from edge_yolo.core.overwriting import refuse_overwriting
+from edge_yolo.core.outputs import refuse_overwriting
 
 if TYPE_CHECKING:
-    from edge_yolo.measure.profiling.figures import Figures
+    from edge_yolo.profiling.figures import Figures
 
 _LAYERS = 5
 _WIDTH = 100
@@ -53,9 +53,9 @@ def command(
 
     Recordings run flat out unless --pace is given. A camera runs at its own pace.
     """
-    from edge_yolo.building.model_files import model_inputs
-    from edge_yolo.measure.profiling.run import profile
-    from edge_yolo.measure.profiling.workload import Workload
+    from edge_yolo.models.references import model_inputs
+    from edge_yolo.profiling.profiler import profile
+    from edge_yolo.profiling.workload import Workload
 
     failures = Failures()
     refuse_media_name("--json", json, "FILE.json")
@@ -91,7 +91,7 @@ def _number_or_word(text: str | None) -> float | str | None:
 def _text(figures: "Figures") -> str:
     import textwrap
 
-    from edge_yolo.measure.profiling import summary
+    from edge_yolo.profiling import summary
 
     lines = [f"{figures.model} on {figures.backend}", summary.conditions(figures), ""]
     for name, *cells in summary.stage_rows(figures):

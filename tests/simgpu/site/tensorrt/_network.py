@@ -10,7 +10,7 @@ def _session(onnx):
     import onnxruntime
 
     if b"QuantizeLinear" in onnx:
-        from edge_yolo.graph.half_rounding import rounding_rightly
+        from edge_yolo.models.onnx.half_rounding import rounding_rightly
 
         onnx = rounding_rightly(onnx)
     options = onnxruntime.SessionOptions()

@@ -1,0 +1,1 @@
+"""How well a model's detections match labels: `eval`, and its report."""

@@ -1,0 +1,147 @@
+"""What an evaluation found, as figures."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from edge_yolo.accuracy.categories import CategoryMap
+from edge_yolo.accuracy.scoring import (
+    IOU_50,
+    IOU_75,
+    Flags,
+    Floats,
+    Found,
+    Scores,
+    Sweep,
+    mean_precision,
+)
+from edge_yolo.core.settings import Settings
+from edge_yolo.datasets.dataset import DataSet
+
+EVALUATION_VERSION = 1
+_SIZES = ("small", "medium", "large")
+
+
+@dataclass(frozen=True)
+class ClassResult:
+    name: str
+    labels: int
+    ap: float
+    ap50: float
+    precision: float  # at the whole run's best threshold, as is recall
+    recall: float
+    best_conf: float  # this class's own best threshold
+    curve: Floats = field(repr=False, compare=False)  # precision at IoU 0.5, at 101 recalls from 0 to 1
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Evaluation:
+    """Precision, recall and thresholds are at IoU 0.5, over all scored boxes."""
+
+    model: str
+    backend: str
+    settings: Settings
+    dataset: DataSet
+    categories: CategoryMap
+    scored: Flags  # by label: its image was read and the model knows its category
+    found: Found
+    scores: Scores
+    images: int
+    unreadable: int  # images that were left out
+    loss: dict[str, float] | None = None
+    shape_maps: dict[str, float] = field(default_factory=dict)  # mask_map, keypoint_map50 and so on
+
+    def __repr__(self) -> str:
+        return f"Evaluation(map={self.map:.4f}, map50={self.map50:.4f}, images={self.images})"
+
+    @property
+    def map(self) -> float:
+        return mean_precision(self.scores.precision[..., 0]) or 0.0
+
+    @property
+    def map50(self) -> float:
+        return mean_precision(self.scores.precision[IOU_50, ..., 0]) or 0.0
+
+    @cached_property
+    def wanted(self) -> Flags:
+        """By label: the objects that the model should find."""
+        return self.scored & ~self.dataset.crowd
+
+    @cached_property
+    def sweep(self) -> Sweep:
+        return self._sweep(self.scores.counted, int(self.wanted.sum()))
+
+    @cached_property
+    def best_conf(self) -> float:
+        """The threshold with the highest F1."""
+        return float(self.sweep.conf[self.sweep.best])
+
+    @cached_property
+    def kept(self) -> Flags:
+        """By detection: those that count at the best threshold."""
+        return self.scores.counted & (self.found.confidence > self.best_conf)
+
+    @cached_property
+    def per_class(self) -> list[ClassResult]:
+        """For each category that has labels and a class in the model."""
+        categories, counts = np.unique(self.dataset.class_id[self.wanted], return_counts=True)
+        return [self._class_result(*pair) for pair in zip(categories.tolist(), counts.tolist(), strict=True)]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `eval --json` writes."""
+        precision, sweep = self.scores.precision, self.sweep
+        return {
+            "version": EVALUATION_VERSION,
+            "model": self.model,
+            "data": str(self.dataset.origin),
+            "backend": self.backend,
+            "settings": msgspec.to_builtins(self.settings),
+            "images": self.images,
+            "labels": int(self.wanted.sum()),
+            "map": self.map,
+            "map50": self.map50,
+            "map75": mean_precision(precision[IOU_75, ..., 0]),
+            **{f"map_{size}": mean_precision(precision[..., at]) for at, size in enumerate(_SIZES, 1)},
+            **self.shape_maps,
+            "best_conf": self.best_conf,
+            "precision": float(sweep.precision[sweep.best]),
+            "recall": float(sweep.recall[sweep.best]),
+            "f1": float(sweep.f1[sweep.best]),
+            "unmatched_categories": list(self.categories.unmatched),
+            "images_without_label_file": len(self.dataset.unlabelled),
+            "unreadable_images": self.unreadable,
+            **({"loss": self.loss} if self.loss else {}),
+            "per_class": [
+                {k: v for k, v in vars(result).items() if k != "curve"} for result in self.per_class
+            ],
+        }
+
+    def to_html(self) -> str:
+        """A report that needs no other file. It reads the worst images again."""
+        from edge_yolo.accuracy.html_report import html_report
+
+        return html_report(self)
+
+    def _sweep(self, picked: Flags, labels: int) -> Sweep:
+        return Sweep.over(
+            self.found.confidence[picked], self.scores.correct[picked], labels, self.settings.conf
+        )
+
+    def _class_result(self, category: int, labels: int) -> ClassResult:
+        own = self.found.category == category
+        sweep = self._sweep(own & self.scores.counted, labels)
+        correct = self.scores.correct[own & self.kept]
+        precision = self.scores.precision[:, :, category, 0]
+        return ClassResult(
+            name=self.categories.names[category],
+            labels=labels,
+            ap=float(precision.mean()),
+            ap50=float(precision[IOU_50].mean()),
+            precision=float(correct.mean()) if len(correct) else 0.0,
+            recall=float(correct.sum() / labels),
+            best_conf=float(sweep.conf[sweep.best]),
+            curve=precision[IOU_50],
+        )

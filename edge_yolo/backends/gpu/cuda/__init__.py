@@ -1,0 +1,1 @@
+"""The only import of pycuda: the device, its memory and streams, and the kernels' launches."""

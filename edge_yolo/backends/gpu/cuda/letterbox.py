@@ -1,0 +1,77 @@
+"""The letterbox kernel's parameter blocks and launch."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from edge_yolo.backends.gpu.cuda.device import Device
+from edge_yolo.backends.gpu.cuda.frames import Staging, borrow
+from edge_yolo.backends.gpu.cuda.kernels import Kernels
+from edge_yolo.backends.gpu.cuda.layout import LETTERBOX_BLOCK, LETTERBOX_JOB, SOURCE
+from edge_yolo.backends.gpu.cuda.memory import Mirror
+from edge_yolo.backends.gpu.cuda.streams import Stream
+from edge_yolo.backends.gpu.cuda.taps import Resampling, resampling
+from edge_yolo.core.frame import Frame
+from edge_yolo.core.spec import InputSpec, Size
+from edge_yolo.ops.colour import yuv_to_bgr_matrix
+from edge_yolo.ops.geometry import Placement, place
+
+
+class Letterbox:
+    """Holds one submission's frames. A launch has no argument that changes with them, so a graph can hold it.
+
+    Its memory is released with `resources`.
+    """
+
+    def __init__(
+        self, device: Device, spec: InputSpec, batch: int, largest: Size, resources: ExitStack
+    ) -> None:
+        self._device, self._spec = device, spec
+        self._sources = resources.enter_context(closing(Mirror((batch,), SOURCE)))
+        self._taps = resources.enter_context(closing(Mirror((batch, 2 * sum(largest), 4), np.int32)))
+        self._stagings = [resources.enter_context(closing(Staging(device))) for _ in range(batch)]
+        self._uploaded_sources: list[object] = []
+        self._uploaded_plans: list[Resampling] = []
+
+    def load(self, frames: Sequence[Frame], size: Size, stream: Stream) -> list[Placement]:
+        """Queue the pixels' upload, and the geometry's if it changed. The last launch must be done."""
+        placements = [place(self._spec, frame.size, size) for frame in frames]
+        sources: list[object] = []
+        plans, records = [], []
+        for frame, at, staging in zip(frames, placements, self._stagings, strict=False):
+            is_yuv, on_device = frame.format in ("nv12", "i420"), frame.on_device
+            plan = resampling(at, size, is_yuv, not on_device)
+            channels = (
+                borrow(frame, self._device, stream) if on_device else staging.upload(frame, plan, stream)
+            )
+            flags = is_yuv, frame.format == "nv12" and plan.chroma_is_halved
+            plans.append(plan)
+            sources.append((channels, frame.matrix, frame.full_range, flags))
+            records.append((channels, yuv_to_bgr_matrix(frame.matrix, frame.full_range), *flags))
+        if sources != self._uploaded_sources:
+            self._uploaded_sources = []  # so that an interruption here leaves no false record
+            self._sources.array[: len(records)] = records
+            self._sources.upload(stream)
+            self._uploaded_sources = sources
+        if list(map(id, plans)) != list(map(id, self._uploaded_plans)):
+            self._uploaded_plans = []
+            for table, plan in zip(self._taps.array, plans, strict=False):
+                table[: len(plan.taps)] = plan.taps
+            self._taps.upload(stream, len(plans) * self._taps.array[0].nbytes)
+            self._uploaded_plans = plans
+        return placements
+
+    def launch(
+        self, kernels: Kernels, count: int, size: Size, tensor: int, dtype: DTypeLike, stream: Stream
+    ) -> None:
+        """Fill `count` frames of the NCHW float32 or float16 tensor at the address `tensor`."""
+        spec = self._spec
+        pointers = self._sources.address, self._taps.address, tensor
+        flags = dtype == np.float16, spec.channels == "rgb"
+        job = np.array(
+            (*pointers, self._taps.array.shape[1], *size, *flags, spec.pad, spec.scale), LETTERBOX_JOB
+        )
+        grid = -(-size[1] // LETTERBOX_BLOCK[0]), -(-size[0] // LETTERBOX_BLOCK[1]), count
+        kernels.launch("letterbox", grid, job, stream)

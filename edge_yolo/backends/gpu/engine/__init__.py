@@ -1,0 +1,1 @@
+"""The only import of TensorRT: building, storing and running engines."""

@@ -1,0 +1,123 @@
+"""ONNX to a TensorRT plan. Precision is the graph's own, so one recipe serves every TensorRT version."""
+
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from edge_yolo.backends.gpu.cuda.device import Device
+from edge_yolo.backends.gpu.engine.bindings import (
+    collected_errors,
+    has_weak_typing,
+    is_rtx,
+    load_tensorrt,
+    logger,
+    starting,
+)
+from edge_yolo.backends.gpu.engine.plan import NETWORK_NAME
+from edge_yolo.backends.gpu.engine.progress import Phases, monitor_for, watched
+from edge_yolo.backends.gpu.engine.shape_profile import Profile
+from edge_yolo.backends.gpu.engine.target import Target
+from edge_yolo.core.errors import InputError, ModelError, one_line
+from edge_yolo.core.files import cache_folder, write_whole
+from edge_yolo.core.log import log
+
+
+class Built(NamedTuple):
+    plan: bytes
+    weakly_typed: bool
+
+
+class _Job(NamedTuple):
+    onnx: bytes
+    profile: Profile
+    precision: str
+    device: Device | None
+
+
+def build_plan(onnx: bytes, profile: Profile, precision: str, device: Device | None) -> Built:
+    """`precision` is the lowest that the graph holds. Only TensorRT-RTX builds with no `device`."""
+    job = _Job(onnx, profile, precision, device)
+    try:
+        return Built(watched(lambda phases: _attempt(job, phases, strongly_typed=True)), False)
+    except ModelError as error:
+        if precision == "fp32" or not has_weak_typing(load_tensorrt()):
+            raise
+        log.warning("%s Trying a weakly typed build, in which TensorRT picks each layer's precision.", error)
+    return Built(watched(lambda phases: _attempt(job, phases, strongly_typed=False)), True)
+
+
+def _attempt(job: _Job, phases: Phases, strongly_typed: bool) -> bytes:
+    trt = load_tensorrt()
+    with job.device.current() if job.device else nullcontext(), collected_errors() as errors:
+        with starting():
+            builder = trt.Builder(logger())
+        flags = 1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED) if strongly_typed else 0
+        network = builder.create_network(flags)
+        parser = trt.OnnxParser(network, logger())  # it owns the weights, so it outlives the build
+        if not parser.parse(job.onnx):
+            raise _refusal("read", [parser.get_error(i).desc() for i in range(parser.num_errors)] + errors)
+        network.name = NETWORK_NAME
+
+        config = builder.create_builder_config()
+        _set_profile(builder, config, network.get_input(0), job.profile)
+        _set_precision(trt, config, job.precision, strongly_typed)
+        monitor = config.progress_monitor = monitor_for(trt, phases)
+        timings = None
+        if not is_rtx(trt):
+            timings = _attach_timings(config, _timings_path(job))
+            errors.clear()  # a stale timing cache is no reason for a later failure
+        else:
+            _set_for_rtx(trt, config, job.device)
+
+        plan = builder.build_serialized_network(network, config)
+        del monitor  # TensorRT holds only a pointer to it
+        if timings is not None:  # also after a failure or Ctrl-C: the next build resumes from them
+            with suppress(InputError):
+                write_whole(_timings_path(job), bytes(timings.serialize()))
+        if plan is None:
+            raise _refusal("build", errors)
+        return bytes(plan)
+
+
+def _set_profile(builder: Any, config: Any, network_input: Any, profile: Profile) -> None:
+    if -1 in tuple(network_input.shape):
+        shapes = builder.create_optimization_profile()
+        shapes.set_shape(network_input.name, *profile.shapes)
+        config.add_optimization_profile(shapes)
+
+
+def _set_precision(trt: Any, config: Any, precision: str, strongly_typed: bool) -> None:
+    if precision == "fp32":
+        config.clear_flag(trt.BuilderFlag.TF32)  # on by default, and no more exact than FP16
+    if not strongly_typed:
+        config.set_flag(trt.BuilderFlag.FP16)
+        if precision == "int8":
+            config.set_flag(trt.BuilderFlag.INT8)
+
+
+def _set_for_rtx(trt: Any, config: Any, device: Device | None) -> None:
+    # Otherwise an engine may allocate as it runs, and then cannot be captured as a CUDA graph.
+    config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)
+    if device:  # by default, RTX builds for several GPUs and leaves out the oldest
+        config.num_compute_capabilities = 1
+        config.set_compute_capability(trt.ComputeCapability.CURRENT, 0)
+
+
+def _timings_path(job: _Job) -> Path:
+    return cache_folder("timings") / Target.here(job.device).digest
+
+
+def _attach_timings(config: Any, path: Path) -> Any:
+    """Kernel timings from earlier builds on this GPU and TensorRT, or an empty cache if they are unusable."""
+    with suppress(OSError):
+        timings = config.create_timing_cache(path.read_bytes())
+        if timings is not None and config.set_timing_cache(timings, ignore_mismatch=False):
+            return timings
+    timings = config.create_timing_cache(b"")
+    config.set_timing_cache(timings, ignore_mismatch=False)
+    return timings
+
+
+def _refusal(stage: str, errors: list[str]) -> ModelError:
+    cause = one_line(errors[0]).rstrip(".") if errors else "it gave no reason"
+    return ModelError(f"TensorRT could not {stage} the network: {cause}.")

@@ -1,0 +1,107 @@
+"""OUT.engine.json: all that a plain TensorRT plan cannot say about itself."""
+
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from edge_yolo.backends.gpu.engine.shape_profile import Profile
+from edge_yolo.backends.gpu.engine.target import Target
+from edge_yolo.core.errors import ModelError
+from edge_yolo.core.files import read_text
+from edge_yolo.core.limits import MAX_FILE_BYTES
+from edge_yolo.core.spec import JSON_ERRORS, SPEC_VERSION, ModelSpec
+
+MANIFEST_VERSION = 1
+
+
+class Sighting(msgspec.Struct, frozen=True):
+    """What a model made of one picture. Arrays are little-endian float32."""
+
+    boxes: bytes  # rows of x1, y1, x2, y2, score, class; best first
+    floor: float  # boxes that score no more than this are not listed
+    heads: dict[str, bytes]  # a fixed sample of each kind of raw value
+
+    def __post_init__(self) -> None:
+        if len(self.boxes) % 24 or any(len(values) % 4 for values in self.heads.values()):
+            raise ValueError("an array is cut short")
+
+
+class StoredCheck(msgspec.Struct, frozen=True):
+    """Small pictures and the original model's results on them, to check an engine where it first runs."""
+
+    jpegs: tuple[bytes, ...]
+    expected: tuple[Sighting, ...]
+
+    def __post_init__(self) -> None:
+        if not 0 < len(self.jpegs) == len(self.expected):
+            raise ValueError("each check image needs its result")
+
+
+class CheckReport(msgspec.Struct, frozen=True, kw_only=True):
+    """How a build's results compare with the original model's."""
+
+    subject: Literal["engine", "onnx"]  # "onnx": the engine itself has not run
+    images: int
+    found: int  # the original's boxes above its default conf
+    threshold: float  # boxes from this score up were compared
+    matched: int
+    lost: int
+    new: int
+    score_shift: float  # the mean size of the change in matched boxes' scores
+    overlap: float  # their mean IoU
+    head_error: float | None  # RMS error of raw values over their spread; None if there are none to read
+
+    def __str__(self) -> str:
+        heads = "" if self.head_error is None else f", raw head error {self.head_error:.2%}"
+        images = "1 image" if self.images == 1 else f"{self.images} images"
+        return (
+            f"{self.matched} boxes matched, {self.lost} lost and {self.new} new on {images}; "
+            f"score shift {self.score_shift:.4f}, overlap {self.overlap:.3f}{heads}"
+        )
+
+
+class Replaced(msgspec.Struct, frozen=True):
+    plan_sha256: str
+    manifest: "Manifest | None"
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    version: int = MANIFEST_VERSION
+    plan_sha256: str
+    source: str  # the model's file name
+    target: Target
+    precision: str
+    post: str
+    profile: Profile
+    weakly_typed: bool
+    check: CheckReport
+    spec: ModelSpec
+    first_load_check: StoredCheck | None = None
+    replaces: Replaced | None = None  # only while one engine takes another's place; see store.py
+
+    def to_json(self) -> bytes:
+        return msgspec.json.format(msgspec.json.encode(self), indent=1) + b"\n"
+
+    @classmethod
+    def read(cls, path: Path) -> "Manifest":
+        text = read_text(path, MAX_FILE_BYTES)
+        try:
+            head = msgspec.json.decode(text, type=_Versions)
+            if head.version > MANIFEST_VERSION or (head.spec and head.spec.version > SPEC_VERSION):
+                raise ModelError(f"{path}: made by a newer edge-yolo. Upgrade, or build the engine again.")
+            manifest = msgspec.json.decode(text, type=cls)
+        except JSON_ERRORS as error:
+            raise ModelError(
+                f"{path}: this is not a whole edge-yolo manifest ({error}). Copy it again or rebuild the "
+                "engine; if it belongs to another tool, move it away."
+            ) from None
+        manifest.spec.checked(path)
+        if manifest.replaces and manifest.replaces.manifest:
+            manifest.replaces.manifest.spec.checked(path)
+        return manifest
+
+
+class _Versions(msgspec.Struct):
+    version: int
+    spec: "_Versions | None" = None

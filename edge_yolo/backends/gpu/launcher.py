@@ -1,0 +1,174 @@
+"""Putting a loaded slot's work on the engine's stream: plainly the first time, then as one CUDA graph."""
+
+import math
+import threading
+from collections import OrderedDict
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from edge_yolo.backends.gpu.cuda.driver import pycuda
+from edge_yolo.backends.gpu.cuda.kernels import Kernels
+from edge_yolo.backends.gpu.cuda.selection import DeviceTensor, Selector, check_tensors
+from edge_yolo.backends.gpu.cuda.streams import Graph
+from edge_yolo.backends.gpu.engine.execution import Context, Engine, Shape
+from edge_yolo.backends.gpu.engine.layer_times import time_layers
+from edge_yolo.backends.gpu.slot import Slot
+from edge_yolo.core.errors import InputError, SetupError
+from edge_yolo.core.head import HeadSpec
+from edge_yolo.core.log import log
+from edge_yolo.core.spec import ModelSpec, Size
+
+# Each input shape in use has a TensorRT context and its graphs. Beyond this many, the stalest is reused.
+MAX_SHAPES = 8
+
+
+def at_size(spec: ModelSpec, size: Size) -> ModelSpec:
+    """The model as the engine runs it."""
+    return replace(spec, input=replace(spec.input, height=size[0], width=size[1]), head=spec.head_at(size))
+
+
+@dataclass
+class _Route:
+    """The engine at one input shape."""
+
+    context: Context
+    head: HeadSpec
+    output_shapes: dict[str, Shape]
+    tensors: dict[str, DeviceTensor]
+    has_run: bool = False  # TensorRT sets itself up on the first run, which a capture cannot hold
+    # By slot, frame count, and whether the profiler's events are in it.
+    graphs: dict[tuple[Slot, int, bool], Graph] = field(default_factory=dict)
+
+    def drop_graphs(self) -> None:
+        while self.graphs:
+            self.graphs.popitem()[1].close()
+
+
+class Launcher:
+    """Safe on any thread where the device is current. Its memory is released with `resources`."""
+
+    def __init__(
+        self, engine: Engine, spec: ModelSpec, largest: ModelSpec, beside: Path | None, resources: ExitStack
+    ) -> None:
+        self._engine, self._spec = engine, spec
+        self._lock = threading.Lock()
+        self._kernels = resources.enter_context(closing(Kernels(engine.device, beside)))
+        self._selector = Selector(largest.head, engine.input.max[0], engine.stream, resources)
+        self._routes: OrderedDict[Shape, _Route] = OrderedDict()
+        self._idle: list[Context] = []
+        self.uses_graphs = True
+        resources.callback(self._drop_graphs)
+
+    def check(self, size: Size) -> None:
+        """Refuse now, and not at the first frame, a spec that does not describe the engine."""
+        with self._lock:
+            route = self._route(1, size)
+        check_tensors(route.head, route.tensors)
+
+    def launch(self, slot: Slot, count: int, size: Size) -> None:
+        stream = self._engine.stream
+        with self._lock:
+            route = self._route(count, size)
+            stream.follow(slot.uploads.handle)
+            graph = route.graphs.get((slot, count, slot.timeline.recording))
+            if graph is None and route.has_run and self.uses_graphs:
+                graph = self._capture(route, slot, count, size)
+            if graph:
+                graph.launch()
+            else:
+                self._enqueue(route, slot, count, size)
+            slot.done.record(stream)
+
+    def drain(self) -> None:
+        with self._lock:
+            self._engine.stream.wait()
+
+    def time_layers(self, size: Size, rounds: int) -> dict[str, list[float]]:
+        with self._lock:
+            return time_layers(self._engine, (self._engine.input.min[0], 3, *size), rounds)
+
+    def run_network(self, tensor: NDArray[Any]) -> dict[str, NDArray[Any]]:
+        engine, source = self._engine, self._engine.input
+        if tensor.ndim != 4 or tensor.shape[1] != 3 or not len(tensor):
+            raise InputError(f"The network takes N x 3 x H x W, not {tensor.shape}.")
+        tensor = np.ascontiguousarray(tensor, source.dtype)
+        with self._lock:
+            route = self._route(len(tensor), (tensor.shape[2], tensor.shape[3]))
+            engine.buffers[source.name].write(tensor, engine.stream)
+            route.context.enqueue(engine.stream)
+            return {
+                name: engine.buffers[name].read(shape, route.tensors[name].dtype, engine.stream)[
+                    : len(tensor)
+                ]
+                for name, shape in route.output_shapes.items()
+                if name in route.head.tensors
+            }
+
+    def _route(self, count: int, size: Size) -> _Route:
+        shape = (max(count, self._engine.input.min[0]), 3, *size)
+        if shape not in self._routes:
+            if len(self._routes) == MAX_SHAPES:
+                self._engine.stream.wait()  # the context and graphs that are about to change may be running
+                stalest = self._routes.popitem(last=False)[1]
+                stalest.drop_graphs()
+                self._idle.append(stalest.context)
+            self._routes[shape] = self._new_route(shape)
+        self._routes.move_to_end(shape)
+        return self._routes[shape]
+
+    def _new_route(self, shape: Shape) -> _Route:
+        engine = self._engine
+        self._idle = self._idle or [engine.new_context()]
+        shapes = self._idle[-1].set_shape(shape)
+        tensors = {
+            output.name: DeviceTensor(
+                engine.buffers[output.name].address, math.prod(shapes[output.name]) // shape[0], output.dtype
+            )
+            for output in engine.outputs
+            if output.name in shapes
+        }
+        return _Route(self._idle.pop(), self._spec.head_at((shape[2], shape[3])), shapes, tensors)
+
+    def _enqueue(self, route: _Route, slot: Slot, count: int, size: Size) -> None:
+        engine, source = self._engine, self._engine.input
+        job = self._selector.job(route.head, route.tensors, slot.exchange)
+        address = engine.buffers[source.name].address
+        passed = partial(slot.timeline.passed, stream=engine.stream)
+        passed("wait")
+        slot.letterbox.launch(self._kernels, count, size, address, source.dtype, engine.stream)
+        passed("letterbox")
+        route.context.enqueue(engine.stream)
+        passed("network")
+        self._selector.decode(self._kernels, job, count)
+        if route.head.nms:  # otherwise the next kernel only ranks, which counts as decoding
+            passed("box_decode")
+        self._selector.suppress(self._kernels, job, count)
+        passed("nms" if route.head.nms else "box_decode")
+        if self._selector.gather_extras(self._kernels, job, count):
+            passed("extras")
+        route.has_run = True
+
+    def _capture(self, route: _Route, slot: Slot, count: int, size: Size) -> Graph | None:
+        try:
+            graph = Graph(self._engine.stream, lambda: self._enqueue(route, slot, count, size))
+        except (SetupError, pycuda().Error) as error:
+            self.uses_graphs = False
+            log.warning(
+                "This engine cannot be captured as a CUDA graph (%s), so its steps are launched one by one. "
+                "The results are the same, with a little more latency.",
+                error,
+            )
+            return None
+        route.graphs[slot, count, slot.timeline.recording] = graph
+        return graph
+
+    def _drop_graphs(self) -> None:
+        for route in self._routes.values():
+            route.drop_graphs()

@@ -1,1 +1,0 @@
-"""The only layer that imports pycuda: context, memory, graphs and kernel launchers."""

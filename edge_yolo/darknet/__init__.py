@@ -1,1 +1,0 @@
-"""Darknet's cfg and weights files, turned into ONNX."""

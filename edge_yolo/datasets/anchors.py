@@ -1,0 +1,131 @@
+"""Anchors for a data set, and how they compare with a model's own."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from edge_yolo.core.errors import InputError
+from edge_yolo.core.log import log
+from edge_yolo.core.spec import Size, parse_size
+from edge_yolo.datasets.dataset import DataSet
+from edge_yolo.datasets.kmeans import Sizes, cluster, size_iou
+from edge_yolo.models.layouts.families import ANCHOR_PRESETS, FAMILIES, Anchors, paired_anchors
+from edge_yolo.models.layouts.hints import Hints, gather_hints
+
+ANCHORS_VERSION = 1
+
+_USUAL_COUNT, _USUAL_SIZE = 9, (640, 640)
+_REACH = 4  # YOLOv5 trains an anchor only on boxes whose sides are within this factor of its own
+
+
+class AnchorFit(NamedTuple):
+    anchors: Sizes  # in network pixels
+    mean_iou: float
+    best_possible_recall: float
+
+    @classmethod
+    def of(cls, anchors: Sizes, sizes: Sizes) -> "AnchorFit":
+        best_iou, reached = np.zeros(len(sizes), np.float32), np.zeros(len(sizes), bool)
+        for anchor in anchors:
+            np.maximum(best_iou, size_iou(anchor[None], sizes)[0], out=best_iou)
+            within = (sizes < anchor * _REACH) & (sizes * _REACH > anchor)
+            reached |= within[:, 0] & within[:, 1]
+        return cls(anchors, float(best_iou.mean(dtype=np.float64)), float(reached.mean()))
+
+    def to_dict(self) -> dict[str, Any]:
+        pairs = [
+            [int(side) if side.is_integer() else round(side, 2) for side in pair]
+            for pair in self.anchors.tolist()
+        ]
+        return self._asdict() | {"anchors": pairs}
+
+
+class ModelAnchors(NamedTuple):
+    levels: Anchors
+    size: Size | None = None
+    stretch: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class AnchorStudy:
+    sizes: Sizes  # of the labelled boxes, in network pixels
+    imgsz: Size
+    seed: int
+    found: AnchorFit
+    model: AnchorFit | None
+    per_level: list[int]  # how many of the anchors go to each level, finest first
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `anchors --json` writes."""
+        run = {"boxes": len(self.sizes), "imgsz": list(self.imgsz), "seed": self.seed}
+        compared = {"model": self.model.to_dict()} if self.model else {}
+        return {"version": ANCHORS_VERSION, **self.found.to_dict(), **run, **compared}
+
+
+def study_anchors(
+    dataset: DataSet, k: int | None, hints: Hints, model: ModelAnchors | None, seed: int
+) -> AnchorStudy:
+    """The count, the input size and the way of resizing default to the model's."""
+    imgsz = hints.imgsz or (model and model.size) or _USUAL_SIZE
+    stretch = hints.resize == "stretch" if hints.resize else bool(model and model.stretch)
+    gains = np.divide(imgsz, dataset.sizes)
+    gains = gains[:, ::-1] if stretch else gains.min(axis=1, keepdims=True)
+    sizes = (dataset.xywh[:, 2:] * gains[dataset.image])[~dataset.crowd].astype(np.float32)
+    solid = (sizes > 0).all(axis=1)
+    if not solid.all():
+        log.warning("boxes with no width or no height are left out: %d.", (~solid).sum())
+    sizes = np.asfortranarray(sizes[solid])
+    per_level = [len(level) for level in model.levels] if model else []
+    k = k or sum(per_level) or _USUAL_COUNT
+    if k != sum(per_level):
+        per_level = [k] if k % 3 else [3] * (k // 3)
+    # Whole pixels, so that the figures are those of the anchors as pasted.
+    anchors = np.maximum(cluster(sizes, k, seed).round(), 1)
+    anchors = anchors[np.argsort(anchors.prod(axis=1), kind="stable")]
+    own = AnchorFit.of(np.concatenate(model.levels, dtype=np.float32), sizes) if model else None
+    return AnchorStudy(sizes, imgsz, seed, AnchorFit.of(anchors, sizes), own, per_level)
+
+
+def model_anchors(model: str, hints: Hints) -> ModelAnchors:
+    """From any MODEL, a preset's name, a YOLOv5 YAML, or a .cfg, which needs no weights here."""
+    suffix = Path(model).suffix.lower()
+    if model in ANCHOR_PRESETS:
+        family, levels = ANCHOR_PRESETS[model]
+        found = ModelAnchors(paired_anchors(levels), None, FAMILIES[family].input.get("resize") == "stretch")
+    elif suffix in (".yaml", ".yml"):
+        described = gather_hints(spec=model)
+        found = ModelAnchors(described.anchors or (), described.imgsz, described.resize == "stretch")
+    else:
+        found = _cfg_anchors(Path(model)) if suffix == ".cfg" else _network_anchors(model, hints)
+    if not found.levels:
+        raise InputError(
+            f"{model}: it has no anchors to compare with. YOLOv1, YOLOX, and YOLOv8 and later use none. "
+            "Leave --model out."
+        )
+    return found
+
+
+def _cfg_anchors(path: Path) -> ModelAnchors:
+    from edge_yolo.models.darknet.cfg import read_cfg
+    from edge_yolo.models.darknet.fork import resize_rule
+    from edge_yolo.models.darknet.heads import AnchoredHead
+    from edge_yolo.models.darknet.network import Network
+
+    sections = read_cfg(path)
+    network = Network(sections)
+    heads = sorted(
+        (head for head in network.heads if isinstance(head, AnchoredHead)), key=lambda head: head.stride
+    )
+    return ModelAnchors(
+        tuple(head.anchors_px for head in heads), network.size, resize_rule(sections, None)[0] == "stretch"
+    )
+
+
+def _network_anchors(model: str, hints: Hints) -> ModelAnchors:
+    from edge_yolo.inspection import describe
+
+    facts = describe(model, hints)
+    levels = paired_anchors(facts["anchors"] or [])
+    return ModelAnchors(levels, parse_size(facts["imgsz"]), facts["resize"] == "stretch")

@@ -1,0 +1,1 @@
+"""What `doctor` checks: the installation, and the self-test."""

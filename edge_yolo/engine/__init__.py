@@ -1,1 +1,0 @@
-"""The only layer that imports TensorRT: building, storing and loading engines."""

@@ -1,1 +1,0 @@
-"""A prepared Model, rearranged for the CPU backend."""

@@ -1,1 +1,0 @@
-"""From an ONNX file to a prepared Model: read it, recognise its head, cut its tail and free its shape."""

@@ -1,0 +1,87 @@
+"""What `inspect` prints: a model's facts, in the form that --spec reads back."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from edge_yolo.building.engine_files import EngineFile
+from edge_yolo.core.files import PathLike
+from edge_yolo.core.head import BoxRule, HeadSpec
+from edge_yolo.core.spec import ModelSpec
+from edge_yolo.models.layouts.hints import SPEC_FILE_VERSION, Hints, apply_hints
+from edge_yolo.models.prepare import prepare
+from edge_yolo.models.references import names_an_engine
+
+
+def describe(reference: PathLike, hints: Hints) -> dict[str, Any]:
+    spec, engine_notes = _spec_of(reference, hints)
+    head, picture = spec.head, spec.input
+    anchored = head.box_rule in (BoxRule.ANCHOR_EXP, BoxRule.ANCHOR_SQUARE)
+    needed_again = {key: getattr(hints, key) for key in ("layout", "boxes_per_cell", "sqrt")}
+    return {
+        "version": SPEC_FILE_VERSION,
+        "family": spec.family,
+        "task": head.task,
+        **(
+            {"kpt_shape": [head.extra.point_count, head.extra.point_values]}
+            if head.extra and head.extra.point_values
+            else {}
+        ),
+        "head": _head_in_words(head),
+        "classes": head.label_count,
+        "names": spec.names and list(spec.names),
+        "imgsz": f"{picture.height}x{picture.width}",
+        "resize": picture.resize,
+        "channels": picture.channels,
+        "scale": picture.scale,
+        "pad": picture.pad,
+        "fits": picture.multiple is not None and picture.resize == "letterbox",
+        "batches": picture.batchable,
+        "strides": [_tidy(level.stride_xy[0]) for level in head.levels if level.stride_xy != (1, 1)] or None,
+        "anchors": [[_tidy(side) for pair in level.anchors_px for side in pair] for level in head.levels]
+        if anchored
+        else None,
+        "boxes": head.box_count,
+        **{key: value for key, value in needed_again.items() if value is not None},
+        "conf": spec.defaults.conf,
+        "iou": spec.defaults.iou,
+        "licence": spec.licence,
+        "evidence": [*spec.evidence, *engine_notes],
+    }
+
+
+def describe_as_yaml(description: dict[str, Any]) -> str:
+    """Short lists on one line, and a line for each piece of evidence."""
+    facts = {key: value for key, value in description.items() if key != "evidence"}
+    evidence = {"evidence": description["evidence"]}
+    return (
+        yaml.safe_dump(facts, sort_keys=False, default_flow_style=None, allow_unicode=True, width=100)
+        + yaml.safe_dump(evidence, allow_unicode=True, width=1000).rstrip()
+    )
+
+
+def _spec_of(reference: PathLike, hints: Hints) -> tuple[ModelSpec, list[str]]:
+    if not names_an_engine(reference):
+        return prepare(reference, hints).spec, []
+    engine = EngineFile.read(Path(reference))
+    if built := engine.manifest:
+        notes = [
+            f"An {built.precision} engine of {built.source} for {built.target}.",
+            f"Checked: {built.check}.",
+        ]
+        return apply_hints(built.spec, hints, reference), notes
+    backend = engine.open(hints, False, engine.open_device())  # only TensorRT can list its tensors
+    backend.close()
+    return backend.spec, []
+
+
+def _head_in_words(head: HeadSpec) -> str:
+    bins = f" in {head.bins} bins" if head.bins > 1 else ""
+    selection = "NMS" if head.nms else "no NMS"
+    extra = f", {head.extra.channels} x {head.extra.rule.value}" if head.extra else ""
+    return f"{head.box_rule.value} boxes{bins}, {head.score_rule.value} scores{extra}, {selection}"
+
+
+def _tidy(number: float) -> float:
+    return int(number) if float(number).is_integer() else round(number, 5)

@@ -1,1 +1,0 @@
-"""COCO mAP of a model on a data set, and its report."""

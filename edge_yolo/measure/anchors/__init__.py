@@ -1,1 +1,0 @@
-"""Anchor sizes that suit a data set."""

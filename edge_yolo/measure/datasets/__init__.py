@@ -1,1 +1,0 @@
-"""Reading labelled images, in COCO's or YOLO's format."""

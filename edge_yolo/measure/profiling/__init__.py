@@ -1,1 +1,0 @@
-"""Latency, throughput and power of a model on this machine."""

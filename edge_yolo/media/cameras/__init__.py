@@ -1,0 +1,1 @@
+"""Live sources, and each way of capturing one."""

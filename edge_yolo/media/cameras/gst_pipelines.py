@@ -1,0 +1,69 @@
+"""The GStreamer pipeline for each kind of camera."""
+
+import re
+
+from edge_yolo.media.cameras.camera import Camera
+
+# Element names. The last two must differ from any in a user's own pipeline.
+SOURCE, DECODER, CONVERTER, SINK = "camera", "decoder", "edge-yolo-converter", "edge-yolo-frames"
+
+# NVIDIA's surfaces carry their colour matrix outside the caps, so the hardware applies it for us.
+_FROM_NVMM = "nvvidconv ! video/x-raw,format=BGRx"
+_DECODING = f"decodebin name={DECODER} ! {_FROM_NVMM}"
+# videoconvert passes these three formats through untouched.
+_ENDING = (
+    f"videoconvert name={CONVERTER} ! video/x-raw,format={{NV12,I420,BGRx}}"
+    f" ! appsink name={SINK} sync=false max-buffers=2"
+)
+_V4L2_FORMATS = {
+    "mjpeg": ("image/jpeg", " ! jpegdec"),  # Thor's nvv4l2decoder cannot decode it
+    "h264": ("video/x-h264", f" ! h264parse ! nvv4l2decoder ! {_FROM_NVMM}"),
+    "yuyv": ("video/x-raw,format=YUY2", ""),
+}
+
+_PACKAGES = {
+    "nvidia-l4t-gstreamer": ("nvarguscamerasrc", "nvv4l2decoder", "nvvidconv"),
+    "gstreamer1.0-plugins-base": ("appsink", "decodebin", "videoconvert", "videotestsrc"),
+    "gstreamer1.0-plugins-good": ("jpegdec", "rtspsrc", "souphttpsrc", "v4l2src"),
+    "gstreamer1.0-plugins-bad": ("h264parse",),
+}
+
+
+def launch_line(camera: Camera) -> str:
+    """Without a network camera's address and login, which are set as properties of SOURCE."""
+    if camera.kind == "gst":
+        # A pipeline written for OpenCV ends in an appsink of its own.
+        start = re.sub(r"!\s*appsink\b[^!]*$", "", camera.target)
+    elif camera.kind == "csi":
+        caps = _caps("video/x-raw(memory:NVMM),format=NV12", camera, default_fps="30")
+        start = f"nvarguscamerasrc sensor-id={camera.target} ! {caps} ! {_FROM_NVMM}"
+    elif camera.kind == "v4l2":
+        media, decoder = _V4L2_FORMATS.get(camera.options.get("format", ""), ("video/x-raw", ""))
+        start = f'v4l2src device="{camera.target}" ! {_caps(media, camera)}{decoder}'
+    elif camera.over_rtsp:
+        start = f"rtspsrc name={SOURCE} protocols=tcp latency=0 ! application/x-rtp,media=video ! {_DECODING}"
+    else:
+        start = f"souphttpsrc name={SOURCE} retries=0 ! {_DECODING}"
+    return f"{start} ! {_ENDING}"
+
+
+def autoplugged(camera: Camera) -> tuple[str, ...]:
+    """Elements that the launch line does not name, and that hardware decoding needs all the same."""
+    return ("nvv4l2decoder", "h264parse") if camera.kind == "network" else ()
+
+
+def advice_for(element: str) -> str:
+    for package, elements in _PACKAGES.items():
+        if element in elements:
+            only = " It exists only on Jetson." if package.startswith("nvidia") else ""
+            return f"Install it with: sudo apt install {package}.{only}"
+    return "Check its spelling with gst-inspect-1.0, and install the plugin that has it."
+
+
+def _caps(media: str, camera: Camera, default_fps: str | None = None) -> str:
+    size, fps = camera.size, camera.options.get("fps", default_fps)
+    return (
+        media
+        + (f",width={size[1]},height={size[0]}" if size else "")
+        + (f",framerate={fps}/1" if fps else "")
+    )

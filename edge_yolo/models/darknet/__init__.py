@@ -1,0 +1,1 @@
+"""A Darknet cfg and its weights as a prepared model."""

@@ -1,0 +1,145 @@
+"""The NMS or top-k stage that some exports end in: setting it aside, and reading its thresholds."""
+
+from typing import Any, NamedTuple
+
+import onnx
+
+from edge_yolo.core.settings import MAX_CANDIDATES
+from edge_yolo.models.onnx.network import Network, attributes, reads
+
+_PICKING_OPS = ("TopK", "NonZero", "Compress")
+
+
+class BuiltInSelection(NamedTuple):
+    dense: Network  # everything before the selection; its outputs are what the selection reads
+    kind: str | None  # the operator that decides, or None if the export has no selection
+    nms: bool
+    settings: dict[str, Any]  # the Settings fields that it fixes
+
+
+def split_selection(network: Network) -> BuiltInSelection:
+    pickers = [
+        node
+        for node in network.nodes
+        if (node.op_type in _PICKING_OPS or _is_nms(node))
+        and not network.pixel_dependent.isdisjoint(reads(node))
+    ]
+    if not pickers:
+        return BuiltInSelection(network, None, True, {})
+    picked = network.downstream(name for node in pickers for name in node.output)
+    read = [name for node in network.nodes if not picked.isdisjoint(node.output) for name in reads(node)]
+    frontier = [
+        name
+        for name in dict.fromkeys([*network.outputs, *read])
+        if name not in picked and name in network.pixel_dependent
+    ]
+    if logs := [
+        node.output[0] for node in network.nodes if node.op_type == "Log" and node.output[0] in picked
+    ]:
+        return _rotated_nms(network, frontier, logs)
+    dense = network.rebuilt(outputs=frontier)
+    if nms := next(filter(_is_nms, pickers), None):
+        return BuiltInSelection(dense, nms.op_type, True, _nms_settings(network, nms, pickers))
+    last = pickers[-1]
+    if last.op_type != "TopK":  # a threshold alone leaves the duplicates in
+        return BuiltInSelection(dense, last.op_type, True, {})
+    # The usual export picks the best boxes, then the best (box, class) pairs among them.
+    one_label = len(pickers) == 1 and _ranks_best_class(network, last.input[0])
+    settings = _valid(max_det=_scalar(network, last, 1)) | {"multi_label": not one_label}
+    return BuiltInSelection(dense, "TopK", False, settings)
+
+
+def _rotated_nms(network: Network, frontier: list[str], logs: list[str]) -> BuiltInSelection:
+    """It is spelt out, for want of an operator: a threshold, a top-k, and a probabilistic IoU's logs."""
+    before, after = network.upstream(frontier), network.downstream(logs, through_shapes=False)
+    tests = [
+        node
+        for node in network.nodes
+        if node.op_type in ("Greater", "GreaterOrEqual") and node.input[0] in network.pixel_dependent
+    ]
+    conf = [test for test in tests if test.output[0] in before]
+    iou = [test for test in tests if test.input[0] in after]
+    # By the frontier, low scores are zeroed and a dynamic export's table is padded with empty rows.
+    padded = [
+        node
+        for node in network.nodes
+        if node.op_type == "Concat"
+        and node.output[0] in before
+        and node.input[0] in network.pixel_dependent
+        and network.pixel_dependent.isdisjoint(node.input[1:])
+    ]
+    dense = network.rebuilt(outputs=list(dict.fromkeys([*frontier, *(n.input[0] for n in conf + padded)])))
+    settings = _valid(
+        conf=_scalar(network, conf[-1], 1) if conf else None,
+        iou=_scalar(network, iou[0], 1) if iou else None,
+        max_det=min(_row_limits(network, after), default=None),
+        agnostic=_labelled(network).isdisjoint(test.input[0] for test in iou[:1]),
+    )
+    return BuiltInSelection(dense, "rotated NMS", True, settings)
+
+
+def _row_limits(network: Network, tensors: set[str]) -> list[int]:
+    """Where slices cut these tensors' rows short."""
+    slices = (node for node in network.nodes if node.op_type == "Slice" and node.input[0] in tensors)
+    ends = (_scalar(network, node, 2) for node in slices if _scalar(network, node, 3) in (0, None))
+    return [end for end in ends if end and end > 0]
+
+
+def _labelled(network: Network) -> set[str]:
+    """Tensors that are computed from the class ids."""
+    labels = [node.output[0] for node in network.nodes if node.op_type == "ArgMax"]
+    return network.downstream(labels, through_shapes=False)
+
+
+def _ranks_best_class(network: Network, scores: str) -> bool:
+    makers = (network.producer.get(name) for name in network.upstream([scores]))
+    return any(node is not None and node.op_type == "ReduceMax" for node in makers)
+
+
+def _is_nms(node: onnx.NodeProto) -> bool:
+    inner = (nested for attribute in node.attribute for nested in attribute.g.node)
+    return node.op_type == "NonMaxSuppression" or "NMS" in node.op_type or any(map(_is_nms, inner))
+
+
+def _nms_settings(network: Network, nms: onnx.NodeProto, pickers: list[onnx.NodeProto]) -> dict[str, Any]:
+    if nms.op_type != "NonMaxSuppression":
+        fields = attributes(nms)
+        return _valid(
+            conf=fields.get("score_threshold", fields.get("scoreThreshold")),
+            iou=fields.get("iou_threshold", fields.get("iouThreshold")),
+            max_det=fields.get("max_output_boxes", fields.get("keepTopK")),
+            agnostic=bool(fields.get("class_agnostic")),
+        )
+    conf, limits = _scalar(network, nms, 4), [_scalar(network, nms, 2)]
+    for picker in pickers:  # Ultralytics thresholds before its NMS, and slices after it
+        test = network.producer.get(picker.input[0])
+        if picker.op_type == "NonZero" and test is not None and test.op_type == "Greater":
+            conf = _scalar(network, test, 1)
+    limits += _row_limits(network, network.downstream(nms.output, through_shapes=False))
+    # With one score a box, classes are kept apart only by shifting each box by its class id.
+    return _valid(
+        conf=conf,
+        iou=_scalar(network, nms, 3),
+        max_det=min((limit for limit in limits if limit and limit > 0), default=None),
+        agnostic=_ranks_best_class(network, nms.input[1]) and nms.input[0] not in _labelled(network),
+    )
+
+
+def _scalar(network: Network, node: onnx.NodeProto, position: int) -> Any:
+    """The node's input at that position, if it is one number that does not depend on the picture."""
+    name = node.input[position] if position < len(node.input) else ""
+    if not name or name in network.downstream(network.inputs):
+        return None
+    value = network.constant(name)
+    if value is None:
+        value = network.rebuilt(outputs=[name]).runner()({})[name]
+    return value.item() if value.size == 1 else None
+
+
+def _valid(**found: Any) -> dict[str, Any]:
+    limits = {"conf": (0, 1), "iou": (0, 1), "max_det": (1, MAX_CANDIDATES), "agnostic": (0, 1)}
+    return {
+        key: round(value, 6) if isinstance(value, float) else value  # undoes the float32 rounding of 0.45
+        for key, value in found.items()
+        if value is not None and limits[key][0] <= value <= limits[key][1]
+    }

@@ -1,0 +1,145 @@
+"""Reading an ONNX file, and bringing any export to one form: FP32, NCHW, constants as initializers."""
+
+import graphlib
+from pathlib import Path
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import TensorProto, numpy_helper
+
+from edge_yolo.core.errors import ModelError
+from edge_yolo.core.files import read_bytes
+from edge_yolo.models.model import INPUT_NAME
+from edge_yolo.models.onnx.external_data import load_external_data
+from edge_yolo.models.onnx.network import Network, float_tensor, parts, reads, rewired
+
+_OLDEST_OPSET = 11
+_IR_VERSIONS = 7, 10  # what every supported ONNX Runtime and TensorRT reads
+
+
+def read_onnx(path: Path) -> tuple[onnx.ModelProto, bool]:
+    """The model, and whether it was all in that file."""
+    content = read_bytes(path)
+    try:
+        proto = onnx.load_model_from_string(content)
+    except DecodeError:
+        proto = onnx.ModelProto()
+    if not (proto.graph.node and proto.graph.output and proto.opset_import):
+        raise ModelError(f"{path}: {_why_not_onnx(content)}")
+    # protobuf hands over text that is not UTF-8 as bytes.
+    if any(
+        isinstance(getattr(part, key, ""), bytes) for part in parts(proto) for key in ("name", "dim_param")
+    ):
+        raise ModelError(
+            f"{path}: a name in it is not text, so the file is damaged. Copy or export it again."
+        )
+    return proto, not load_external_data(proto, path)
+
+
+def require_numbers(proto: onnx.ModelProto, origin: object) -> None:
+    """A network with NaN in it runs, and finds nothing."""
+    floats = (TensorProto.FLOAT, TensorProto.FLOAT16)
+    for tensor in proto.graph.initializer:
+        if tensor.data_type in floats and np.isnan(numpy_helper.to_array(tensor)).any():
+            raise ModelError(
+                f"{origin}: the weights {tensor.name!r} include NaN. Training diverged or the file is "
+                "damaged; export an earlier checkpoint."
+            )
+
+
+def _why_not_onnx(content: bytes) -> str:
+    if content.startswith(b"PK"):
+        return "this is a PyTorch checkpoint or another archive, not ONNX. Export it with its trainer first."
+    if content.startswith(b"version https://git-lfs"):
+        return "this is a Git LFS pointer, not the ONNX file itself. Fetch that with 'git lfs pull'."
+    if content.startswith(b"\x08"):
+        return f"this ONNX file is cut short or damaged ({len(content):,} bytes). Copy or export it again."
+    return "this is not an ONNX file. Pass an .onnx export, a TensorRT .engine or a Darknet .cfg."
+
+
+def normalised(proto: onnx.ModelProto, origin: object) -> tuple[Network, list[str]]:
+    """The same function with one float32 NCHW input, INPUT_NAME, and notes on what changed. Edits `proto`."""
+    notes = []
+    if _widen_halves(proto.graph):
+        notes.append("The file is FP16. It is widened to FP32, and each backend picks its own precision.")
+    if Network(proto).opset < _OLDEST_OPSET:
+        try:
+            proto = onnx.version_converter.convert_version(proto, _OLDEST_OPSET)
+        except (RuntimeError, onnx.version_converter.ConvertError) as error:
+            raise ModelError(f"{origin}: its opset is too old ({error}). Export it at 11 or later.") from None
+    proto.ir_version = min(max(proto.ir_version, _IR_VERSIONS[0]), _IR_VERSIONS[1])
+    network = Network(proto)
+
+    picture, dims = _picture_input(network, origin)
+
+    # Prefixes keep the exporter's names apart from the ones that our passes add.
+    names = {name: f"_{name}" for name in network.producer if name == INPUT_NAME or name.startswith("head")}
+    nodes = []
+    if dims[1] != 3 and dims[3] == 3:
+        names[picture] = "images:nhwc"
+        nodes.append(onnx.helper.make_node("Transpose", [INPUT_NAME], ["images:nhwc"], perm=[0, 2, 3, 1]))
+        dims = [dims[0], 3, dims[1], dims[2]]
+    else:
+        names[picture] = INPUT_NAME
+    nodes += [rewired(node, names) for node in _in_running_order(network, origin)]
+    return network.rebuilt(
+        nodes,
+        [float_tensor(INPUT_NAME, [dims[0], 3, *dims[2:]])],
+        [names.get(name, name) for name in network.outputs],
+        {names.get(name, name): value for name, value in network.constant_nodes().items()},
+    ), notes
+
+
+def _picture_input(network: Network, origin: object) -> tuple[str, list[int | None]]:
+    """The one input's name and its four dimensions, of which None is a free one."""
+    inputs = [value for value in network.proto.graph.input if value.name not in network.initializers]
+    if len(inputs) == 1 and inputs[0].type.tensor_type.elem_type == TensorProto.FLOAT:
+        dims = [dim.dim_value if dim.dim_value > 0 else None for dim in inputs[0].type.tensor_type.shape.dim]
+        if len(dims) == 4 and (dims[1] in (3, None) or dims[3] == 3):
+            return inputs[0].name, dims
+    taken = ", ".join(onnx.helper.printable_value_info(value) for value in inputs) or "nothing"
+    raise ModelError(
+        f"{origin}: this is not a YOLO detector that edge-yolo knows: it takes {taken}, not one float "
+        "picture of 3 x height x width. Export a detection model with its trainer's defaults."
+    )
+
+
+def _in_running_order(network: Network, origin: object) -> list[onnx.NodeProto]:
+    """Converters and quantisers often leave nodes out of order, which ONNX Runtime forgives."""
+    maker = {name: index for index, node in enumerate(network.nodes) for name in node.output}
+    needs = {
+        i: [maker[name] for name in reads(node) if name in maker] for i, node in enumerate(network.nodes)
+    }
+    if all(need < index for index, earlier in needs.items() for need in earlier):
+        return network.nodes
+    try:
+        return [network.nodes[index] for index in graphlib.TopologicalSorter(needs).static_order()]
+    except graphlib.CycleError:
+        raise ModelError(
+            f"{origin}: its graph has a cycle, so the file is damaged. Export it again."
+        ) from None
+
+
+def _widen_halves(graph: onnx.GraphProto) -> bool:
+    """Turn every FP16 tensor into FP32, in place. Says whether there were any."""
+    found = False
+    tensors = list(graph.initializer)
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("t"):
+                tensors.append(attribute.t)
+            elif attribute.HasField("g"):
+                found |= _widen_halves(attribute.g)
+            elif node.op_type == "Cast" and attribute.name == "to" and attribute.i == TensorProto.FLOAT16:
+                attribute.i = TensorProto.FLOAT
+    for tensor in tensors:
+        if tensor.data_type == TensorProto.FLOAT16:
+            tensor.CopyFrom(
+                numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float32), tensor.name)
+            )
+            found = True
+    for value in (*graph.input, *graph.output, *graph.value_info):
+        if value.type.tensor_type.elem_type == TensorProto.FLOAT16:
+            value.type.tensor_type.elem_type = TensorProto.FLOAT
+    return found

@@ -1,0 +1,164 @@
+"""A read-only view of an ONNX graph: who makes what, and parts of it to run."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+from edge_yolo.models.onnx.session import open_session, runtime_errors
+
+Arrays = dict[str, NDArray[Any]]
+Shape = tuple[int, ...]
+
+
+def reads(node: onnx.NodeProto) -> Iterator[str]:
+    """A node's inputs, and the names that its branches or loop body use."""
+    yield from filter(None, node.input)
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield from reads(inner)
+
+
+def parts(message: Any) -> Iterator[Any]:
+    """A protobuf message and all those within it, in subgraphs, functions and sparse tensors too."""
+    yield message
+    for field, value in () if isinstance(message, onnx.TensorProto) else message.ListFields():
+        if field.message_type:
+            for inner in [value] if hasattr(value, "ListFields") else value:
+                yield from parts(inner)
+
+
+def attributes(node: onnx.NodeProto) -> dict[str, Any]:
+    return {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
+
+
+def float_tensor(name: str, shape: Sequence[int | str | None] | None = None) -> onnx.ValueInfoProto:
+    return onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
+
+
+class Network:
+    """The nodes must be in running order, as ONNX requires."""
+
+    def __init__(self, proto: onnx.ModelProto) -> None:
+        self.proto = proto
+        self.nodes = list(proto.graph.node)
+        self.inputs = [value.name for value in proto.graph.input]
+        self.outputs = [value.name for value in proto.graph.output]
+        self.initializers = {tensor.name: tensor for tensor in proto.graph.initializer}
+        self.producer = {name: node for node in self.nodes for name in node.output if name}
+        self.consumers: dict[str, list[onnx.NodeProto]] = defaultdict(list)
+        for node in self.nodes:
+            for name in dict.fromkeys(reads(node)):
+                self.consumers[name].append(node)
+
+    @property
+    def opset(self) -> int:
+        return next((int(o.version) for o in self.proto.opset_import if o.domain in ("", "ai.onnx")), 0)
+
+    def constant(self, name: str) -> NDArray[Any] | None:
+        return onnx.numpy_helper.to_array(self.initializers[name]) if name in self.initializers else None
+
+    def constant_nodes(self) -> Arrays:
+        """The tensors of Constant nodes, for `rebuilt` to turn into initializers."""
+        return {
+            node.output[0]: onnx.numpy_helper.to_array(node.attribute[0].t)
+            for node in self.nodes
+            if node.op_type == "Constant" and node.attribute[0].name == "value"
+        }
+
+    def downstream(self, sources: Iterable[str], through_shapes: bool = True) -> set[str]:
+        """The sources and every tensor computed from them."""
+        reached = set(sources)
+        for node in self.nodes:
+            passes_on = through_shapes or node.op_type not in ("Shape", "Size")
+            if passes_on and not reached.isdisjoint(reads(node)):
+                reached.update(filter(None, node.output))
+        return reached
+
+    def upstream(self, sinks: Iterable[str], stops: Iterable[str] = ()) -> set[str]:
+        """The sinks and every tensor that they need, going no further back than `stops`."""
+        needed, stopped = set(sinks), set(stops)
+        for node in reversed(self.nodes):
+            if any(name in needed and name not in stopped for name in node.output):
+                needed.update(reads(node))
+        return needed
+
+    @cached_property
+    def pixel_dependent(self) -> set[str]:
+        """Tensors whose values, not only whose shapes, follow the input."""
+        return self.downstream(self.inputs, through_shapes=False)
+
+    def rebuilt(
+        self,
+        nodes: Iterable[onnx.NodeProto] | None = None,
+        inputs: Sequence[onnx.ValueInfoProto] | None = None,
+        outputs: Sequence[onnx.ValueInfoProto | str] | None = None,
+        constants: Mapping[str, NDArray[Any]] | None = None,
+    ) -> "Network":
+        """A copy with some parts swapped, and whatever its outputs do not need swept away.
+
+        An input or constant that has the name of a computed tensor takes that tensor's place.
+        """
+        graph, constants = self.proto.graph, constants or {}
+        new_inputs = list(graph.input if inputs is None else inputs)
+        new_outputs = [
+            onnx.ValueInfoProto(name=output) if isinstance(output, str) else output
+            for output in (graph.output if outputs is None else outputs)
+        ]
+        given = {value.name for value in new_inputs} | set(constants)
+        needed, kept = {value.name for value in new_outputs}, []
+        for node in reversed(self.nodes if nodes is None else list(nodes)):
+            if any(name in needed and name not in given for name in node.output):
+                needed.update(reads(node))
+                kept.append(node)
+        tensors = [
+            tensor for name, tensor in self.initializers.items() if name in needed and name not in given
+        ]
+        tensors += [onnx.numpy_helper.from_array(a, name) for name, a in constants.items() if name in needed]
+        used_inputs = [value for value in new_inputs if value.name in needed]
+        domains = {"", "ai.onnx", *(node.domain for node in kept)}
+        return Network(
+            onnx.helper.make_model(
+                onnx.helper.make_graph(kept[::-1], "network", used_inputs, new_outputs, tensors),
+                ir_version=self.proto.ir_version,
+                opset_imports=[opset for opset in self.proto.opset_import if opset.domain in domains],
+                producer_name="edge-yolo",
+            )
+        )
+
+    def runner(self) -> Callable[[Mapping[str, NDArray[Any]]], Arrays]:
+        """Runs the graph as written, with no optimiser between us and it. Spare feeds are ignored."""
+        session = open_session(self.proto.SerializeToString(), optimise=False)
+
+        def run(feeds: Mapping[str, NDArray[Any]]) -> Arrays:
+            with runtime_errors():
+                values = session.run(self.outputs, {name: feeds[name] for name in self.inputs})
+            return dict(zip(self.outputs, values, strict=True))
+
+        return run
+
+    def traced_shapes(self, input_shape: Shape) -> dict[str, Shape]:
+        """Every tensor's shape in a real run. Shape inference gives up on many dynamic exports."""
+        lists = ("SplitToSequence", "SequenceConstruct", "SequenceEmpty", "SequenceInsert", "SequenceErase")
+        names = [*self.inputs, *(name for name, node in self.producer.items() if node.op_type not in lists)]
+        probes = [onnx.helper.make_node("Shape", [name], [f"{name}:shape"]) for name in names]
+        tracer = self.rebuilt([*self.nodes, *probes], outputs=[probe.output[0] for probe in probes])
+        found = tracer.runner()({self.inputs[0]: np.zeros(input_shape, np.float32)})
+        shapes = {name: tuple(shape.tolist()) for name, shape in zip(names, found.values(), strict=True)}
+        return shapes | {name: tuple(tensor.dims) for name, tensor in self.initializers.items()}
+
+
+def rewired(node: onnx.NodeProto, names: Mapping[str, str]) -> onnx.NodeProto:
+    """A copy of the node with its inputs and outputs renamed."""
+    copy = onnx.NodeProto()
+    copy.CopyFrom(node)
+    copy.input[:] = [names.get(name, name) for name in node.input]
+    copy.output[:] = [names.get(name, name) for name in node.output]
+    for attribute in copy.attribute:
+        for inner in attribute.g.node:
+            inner.CopyFrom(rewired(inner, names))
+    return copy

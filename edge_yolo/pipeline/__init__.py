@@ -1,1 +1,0 @@
-"""Feeding a backend from cameras and files, and taking its results to trackers, zones and sinks."""

@@ -1,0 +1,1 @@
+"""Where each millisecond goes: `profile`, its sensors and its reports."""

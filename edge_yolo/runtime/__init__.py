@@ -1,1 +1,0 @@
-"""The backends: frames in, detections out."""

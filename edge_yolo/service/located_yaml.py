@@ -1,0 +1,125 @@
+"""A YAML file that holds secrets: errors name the key and line, and never repeat a value."""
+
+import difflib
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import yaml
+from msgspec.inspect import StructType, type_info
+
+from edge_yolo.core.addresses import expanded
+from edge_yolo.core.errors import EdgeYoloError, InputError
+from edge_yolo.core.yaml_files import QUOTE_ADVICE, STANDARD_TAG, not_yaml, yaml_root
+
+_Struct = TypeVar("_Struct", bound=msgspec.Struct)
+
+_WORDS = {
+    "str": "text", "float": "a number", "int": "a whole number", "bool": "true or false",
+    "array": "a list", "object": "lines of 'key: value'",
+}  # fmt: skip
+
+
+class LocatedYaml:
+    """Values stay text until the schema says otherwise, so a camera may be called "no" or "010"."""
+
+    def __init__(self, path: Path, flags: Collection[str]) -> None:
+        """`flags` are the keys for which yes, no, on and off mean true and false."""
+        self.path, self._flags = path, flags
+        self._lines: dict[str, int] = {}
+        self._loader = yaml.constructor.SafeConstructor()
+        try:
+            self.document: dict[str, Any] = self._plain(yaml_root(path), "")
+        except yaml.YAMLError as error:
+            raise not_yaml(path, error) from None
+
+    def convert(self, kind: type[_Struct]) -> _Struct:
+        try:
+            return msgspec.convert(self.document, kind, strict=False)
+        except msgspec.ValidationError as error:
+            problem, _, where = str(error).partition(" - at `$")
+        key = where.strip(".`")
+        if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
+            raise self._unknown(key, unknown[1], _fields_at(kind, key))
+        problem = problem.replace("Object missing required field", "add the key").replace(" | null", "")
+        problem = re.sub(
+            r"`([\w |]+)`", lambda m: " or ".join(_WORDS.get(w, w) for w in m[1].split(" | ")), problem
+        )
+        if choices := getattr(_type_at(kind, key), "values", None):
+            problem = f"expected one of {', '.join(choices)}"
+        if re.search(r"\.(polygon|from|to)\b.*\d\]$", key) and "number" in problem:
+            problem += "; points are fractions of the frame's width and height, from 0 to 1"
+        raise self.error(key, f"{problem[0].lower()}{problem[1:]}.")
+
+    def error(self, key: str, problem: str) -> InputError:
+        line, problem = self._line(key), problem.removeprefix(f"{key.rpartition('.')[2]}: ")
+        return InputError(
+            f"{self.path}{f', line {line}' if line else ''}: {f'{key}: ' if key else ''}{problem}"
+        )
+
+    @contextmanager
+    def at(self, key: str) -> Iterator[None]:
+        """Any expected failure within is blamed on this key."""
+        try:
+            yield
+        except EdgeYoloError as error:
+            raise type(error)(str(self.error(key, str(error)))) from None
+
+    def beside(self, name: str) -> str:
+        """A service has no working folder to speak of, so paths start from the file's own."""
+        return str(self.path.parent / Path(name).expanduser())
+
+    def _line(self, key: str) -> int | None:
+        while key and key not in self._lines:
+            key = re.sub(r"(^|\.|\[)[^.\[]*$", "", key)
+        return self._lines.get(key)
+
+    def _unknown(self, parent: str, name: str, known: list[str]) -> InputError:
+        key = f"{parent}.{name}".lstrip(".")
+        close = difflib.get_close_matches(name, known, 1)
+        advice = f"Did you mean {close[0]}?" if close else f"The keys here are {', '.join(known)}."
+        return self.error(key, f"there is no such key. {advice}")
+
+    def _plain(self, node: yaml.Node, key: str) -> Any:
+        if not node.tag.startswith(STANDARD_TAG):
+            raise self.error(key, f"YAML takes a leading ! for a tag. {QUOTE_ADVICE}")
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, key)
+        if isinstance(node, yaml.SequenceNode):
+            self._lines |= {f"{key}[{at}]": item.start_mark.line + 1 for at, item in enumerate(node.value)}
+            return [self._plain(item, f"{key}[{at}]") for at, item in enumerate(node.value)]
+        if not node.value and node.tag == f"{STANDARD_TAG}null":
+            raise self.error(key, f"it has no value. Give one, or leave the key out. {QUOTE_ADVICE}")
+        with self.at(key):
+            text = expanded(node.value)
+        flag = self._loader.bool_values.get(text.lower()) if key.rpartition(".")[2] in self._flags else None
+        return text if flag is None else str(flag).lower()
+
+    def _mapping(self, node: yaml.MappingNode, parent: str) -> dict[str, Any]:
+        node = yaml.MappingNode(node.tag, list(node.value), flow_style=node.flow_style)
+        self._loader.flatten_mapping(node)  # resolves <<
+        values = {}
+        for name, value in node.value:
+            key = f"{parent}.{name.value}".lstrip(".")
+            self._lines[key] = name.start_mark.line + 1
+            if node.flow_style and value.tag == f"{STANDARD_TAG}null":  # the b of {password: a,b}
+                raise self.error(parent, f"a key here has no value. {QUOTE_ADVICE}")
+            values[str(name.value)] = self._plain(value, key)
+        return values
+
+
+def _type_at(kind: type, key: str) -> Any:
+    found: Any = type_info(kind)
+    for step in re.findall(r"[^.\[\]]+", key):
+        fields = {field.encode_name: field.type for field in getattr(found, "fields", ())}
+        found = getattr(found, "item_type", None) if step.isdecimal() else fields.get(step)
+        found = getattr(found, "types", [found])[0]  # the X of X | None
+    return found
+
+
+def _fields_at(kind: type, key: str) -> list[str]:
+    found = _type_at(kind, key)
+    return [field.encode_name for field in found.fields] if isinstance(found, StructType) else []

@@ -1,0 +1,148 @@
+"""The live page, /status, /metrics and /healthz, served by aiohttp on a thread of its own."""
+
+import asyncio
+import socket
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from importlib.resources import files
+from typing import Any
+
+import cv2
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from edge_yolo.core.errors import InputError
+from edge_yolo.core.log import log
+from edge_yolo.service.page.access import Access
+from edge_yolo.service.page.dashboard import Board
+from edge_yolo.service.sinks.outlet import Outlet
+from edge_yolo.service.sinks.sink import Sink
+from edge_yolo.streaming.feeds import Feed
+from edge_yolo.streaming.result import Report
+
+_FILES = {
+    "/": ("index.html", "text/html"),
+    "/page.css": ("page.css", "text/css"),
+    "/page.js": ("page.js", "text/javascript"),
+}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+_PICTURE_S = 1 / 15  # however many people watch, a camera's picture is drawn no more often than this
+_LONGEST_SIDE = 1280
+
+
+class PageSink(Sink):
+    def __init__(self, access: Access, model: str) -> None:
+        """Takes the port at once, so that a clash is told before the model is loaded."""
+        self._access, self._model = access, model
+        self._thread: threading.Thread | None = None
+        self._pictures: dict[int, tuple[Report, float, asyncio.Future[bytes]]] = {}
+        family = socket.AF_INET6 if ":" in access.host else socket.AF_INET
+        try:
+            self._socket = socket.create_server((access.host, access.port), family=family)
+        except OSError as error:
+            raise InputError(
+                f"The page cannot be served: {error.strerror}. Choose another address or port."
+            ) from None
+
+    def open(self, feeds: Sequence[Feed], outlets: Sequence[Outlet[Any]], backend: str) -> None:
+        self._board = Board(feeds, outlets, self._model, backend)
+        self._loop, self._closing = asyncio.new_event_loop(), asyncio.Event()
+        self._painter = ThreadPoolExecutor(1, "edge-yolo-draw")
+        self._thread = threading.Thread(target=self._run, name="edge-yolo-page", daemon=True)
+        self._thread.start()
+        host = f"[{self._access.host}]" if ":" in self._access.host else self._access.host
+        log.info("the page is at http://%s:%d/", host, self._socket.getsockname()[1])
+
+    def add(self, report: Report) -> None:
+        self._board.add(report)
+
+    def close(self) -> None:
+        thread, self._thread = self._thread, None
+        if thread:
+            self._loop.call_soon_threadsafe(self._closing.set)
+            thread.join(0.3)
+            self._painter.shutdown(wait=False, cancel_futures=True)
+        else:
+            self._socket.close()
+
+    def _run(self) -> None:
+        self._loop.run_until_complete(self._serve())
+        self._loop.close()
+
+    async def _serve(self) -> None:
+        @web.middleware
+        async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+            response = refusal if (refusal := self._refusal(request)) is not None else await handler(request)
+            response.headers.update(_HEADERS)
+            return response
+
+        app = web.Application(middlewares=[guard])
+        app.add_routes([web.get(route, self._file) for route in _FILES])
+        app.add_routes([web.get("/status", self._status), web.get("/metrics", self._metrics)])
+        app.add_routes(
+            [web.get("/healthz", self._health), web.get(r"/cameras/{number:\d{1,4}}.jpg", self._picture)]
+        )
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+        await runner.setup()
+        await web.SockSite(runner, self._socket).start()
+        await self._closing.wait()
+        await runner.cleanup()
+
+    def _refusal(self, request: web.Request) -> web.Response | None:
+        if not self._access.knows_host(request.headers.get("Host", "")):
+            return web.Response(
+                status=403, text="Unknown host name. Add it to serve's hosts in the pipeline file.\n"
+            )
+        if not self._access.admits(request.headers.get("Authorization", "")):
+            challenge = {"WWW-Authenticate": 'Basic realm="edge-yolo", charset="UTF-8"'}
+            return web.Response(status=401, headers=challenge, text="Give the token as the password.\n")
+        return None
+
+    async def _file(self, request: web.Request) -> web.Response:
+        name, kind = _FILES[request.path]
+        return web.Response(
+            text=(files("edge_yolo.service.page") / name).read_text("utf-8"), content_type=kind
+        )
+
+    async def _status(self, request: web.Request) -> web.Response:
+        return web.json_response(self._board.status())
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        return web.Response(
+            body=self._board.metrics(), headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
+        )
+
+    async def _health(self, request: web.Request) -> web.Response:
+        faults = self._board.faults()
+        return web.json_response({"ok": not faults, "faults": faults}, status=503 if faults else 200)
+
+    async def _picture(self, request: web.Request) -> web.Response:
+        """Nothing is drawn or encoded until someone asks."""
+        number = int(request.match_info["number"])
+        if number >= len(self._board.panels):
+            return web.Response(status=404, text="There is no such camera.\n")
+        panel, now_s = self._board.panels[number], time.monotonic()
+        report, kept = panel.newest, self._pictures.get(number)
+        if report is None or panel.feed.state == "down":
+            return web.Response(status=503, text="This camera has no picture now.\n")
+        if not kept or (kept[0] is not report and kept[2].done() and now_s - kept[1] >= _PICTURE_S):
+            kept = self._pictures[number] = (
+                report,
+                now_s,
+                self._loop.run_in_executor(self._painter, _jpeg, report),
+            )
+        return web.Response(body=await asyncio.shield(kept[2]), content_type="image/jpeg")
+
+
+def _jpeg(report: Report) -> bytes:
+    picture: Any = report.picture()
+    if (scale := _LONGEST_SIDE / max(picture.shape)) < 1:
+        picture = cv2.resize(picture, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+    return cv2.imencode(".jpg", picture, (cv2.IMWRITE_JPEG_QUALITY, 82))[1].tobytes()

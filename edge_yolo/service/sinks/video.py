@@ -1,0 +1,97 @@
+"""Annotated H.264 of each camera, in files of a bounded length that are named for when they begin."""
+
+import itertools
+import re
+import time
+from collections.abc import Container, Iterable, Sequence
+from pathlib import Path
+
+from edge_yolo.core.errors import InputError
+from edge_yolo.core.files import file_identity, require_writable
+from edge_yolo.core.spec import Size
+from edge_yolo.media.video_writer import VideoWriter
+from edge_yolo.service.sinks.naming import plain_names
+from edge_yolo.service.sinks.outlet import Outlet
+from edge_yolo.service.sinks.sink import FRAME_BACKLOG, VIDEO_FINISH_S, Sink
+from edge_yolo.streaming.result import Report
+
+SEGMENT_S = 600.0
+
+
+class VideoSink(Sink):
+    def __init__(
+        self,
+        folder: Path,
+        cameras: Sequence[str],
+        segment_s: float = SEGMENT_S,
+        keep: int | None = None,
+        inputs: Iterable[Path] = (),
+    ) -> None:
+        """`keep` is how many files each camera leaves. None keeps all. `inputs` are never deleted."""
+        require_writable(folder)
+        spared = set(map(file_identity, inputs))
+        self._by_camera: dict[str, Outlet[Report]] = {}
+        for camera, stem in plain_names(cameras).items():
+            recorder = _Recorder(folder, stem, segment_s, keep, spared)
+            outlet = Outlet(
+                f"the video of {camera}", recorder.write, FRAME_BACKLOG, recorder.close, VIDEO_FINISH_S
+            )
+            self._by_camera[camera] = outlet
+        self.outlets = list(self._by_camera.values())
+
+    def add(self, report: Report) -> None:
+        if outlet := self._by_camera.get(report.camera):
+            outlet.put(report, lambda: not report.live)
+
+
+class _Recorder:
+    def __init__(
+        self, folder: Path, stem: str, segment_s: float, keep: int | None, spared: Container[object]
+    ) -> None:
+        self._spared = spared
+        self._folder, self._stem, self._segment_s, self._keep = folder, stem, segment_s, keep
+        self._writer: VideoWriter | None = None
+        self._start_s = 0.0
+        self._size: Size | None = None
+
+    def write(self, report: Report) -> None:
+        frame = report.result.frame
+        if frame.size != self._size or frame.time_s - self._start_s >= self._segment_s:
+            self.close()
+        if self._writer is None:
+            self._delete_oldest()
+            self._writer = VideoWriter(self._free_path(report.result.timestamp))
+            self._start_s, self._size = frame.time_s, frame.size
+        try:
+            self._writer.write(report.picture(), frame.time_s - self._start_s)
+        except InputError:
+            path, self._writer = self._writer.path, None
+            if path.is_file() and not path.stat().st_size:
+                path.unlink()
+            raise
+
+    def close(self) -> None:
+        writer, self._writer = self._writer, None
+        if writer:
+            writer.close()
+
+    def _free_path(self, timestamp: float | None) -> Path:
+        """A board with no battery starts each day at the same time, so a name may be taken."""
+        stem = f"{self._stem}-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(timestamp))}"
+        names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+        return next(path for name in names if not (path := self._folder / f"{name}.mp4").exists())
+
+    def _delete_oldest(self) -> None:
+        if self._keep is None:
+            return
+        ours = re.compile(rf"{re.escape(self._stem)}-(\d{{8}}T\d{{6}})Z(?:_(\d+))?\.mp4")
+        try:
+            found = [
+                (at[1], int(at[2] or 1), path)
+                for path in self._folder.iterdir()
+                if (at := ours.fullmatch(path.name)) and file_identity(path) not in self._spared
+            ]
+            for *_, path in sorted(found, reverse=True)[self._keep - 1 :]:
+                path.unlink()
+        except OSError as error:
+            raise InputError(f"{self._folder}: old videos cannot be deleted: {error.strerror}.") from None

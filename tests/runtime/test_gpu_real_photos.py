@@ -1,8 +1,0 @@
-import pytest
-
-from tests.runtime.real_photos import MODELS, check_real_photos
-
-
-@pytest.mark.parametrize("name", MODELS)
-def test_the_gpu_gives_the_cpus_boxes(device, name):
-    check_real_photos(device, name)

@@ -1,0 +1,88 @@
+import itertools
+import threading
+from contextlib import closing
+
+import pytest
+
+from edge_yolo import Frame, InputError
+from edge_yolo.core.settings import Settings
+from edge_yolo.service.delivery import delivered
+from edge_yolo.service.sinks.naming import plain_names
+from edge_yolo.service.sinks.sink import LINE_BACKLOG, LineSink
+from edge_yolo.service.sinks.video import VideoSink
+from edge_yolo.streaming.feeds import RecordedFeed
+from edge_yolo.streaming.result import Report
+from edge_yolo.streaming.scheduler import Lane, Scheduler
+from tests.clips import play
+from tests.servers import until
+from tests.streaming.doubles import HandFeed, SerialBackend, bgr, boxes, result
+
+
+def deliver(feed, write, persistent=False):
+    sink = LineSink("lines", write, lambda report: str(report.result.frame.index))
+    scheduler = Scheduler(SerialBackend(), [Lane(feed, Settings())])
+    return sink.outlets[0], closing(delivered(scheduler, [sink], {}, threading.Event(), None, persistent))
+
+
+def test_a_stuck_sink_stalls_no_camera_and_keeps_the_newest_results():
+    camera, free, written, count = HandFeed("a"), threading.Event(), [], LINE_BACKLOG + 50
+    outlet, reports = deliver(camera, lambda line: free.wait() and written.append(int(line)))
+    with reports as flowing:
+        for _ in itertools.islice(flowing, count):
+            camera.show()
+        free.set()
+        until(lambda: not outlet.pending)
+    assert written[-LINE_BACKLOG:] == list(range(50, count))
+    assert outlet.dropped == count - len(written) >= 49
+
+
+def test_a_slow_sink_loses_nothing_of_a_file():
+    written, count, pixels = [], LINE_BACKLOG + 50, (bgr(),)
+    film = RecordedFeed(Frame(pixels, index=index) for index in range(count))
+
+    def write(line):
+        until(lambda: written or outlet.pending > LINE_BACKLOG + 1)
+        written.append(int(line))
+
+    outlet, reports = deliver(film, write)
+    with reports as flowing:
+        list(flowing)
+    assert written == list(range(count))
+
+
+def test_a_service_outlives_a_full_disk_and_says_so_once(caplog):
+    camera, written = HandFeed("a"), []
+
+    def write(line):
+        if 2 <= int(line) < 6:
+            raise InputError("the disk is full.")
+        written.append(int(line))
+
+    outlet, reports = deliver(camera, write, persistent=True)
+    with reports as flowing:
+        for _ in itertools.islice(flowing, 8):
+            camera.show()
+        until(lambda: not outlet.pending)
+    assert (written, outlet.dropped, outlet.working) == ([0, 1, 6, 7], 4, True)
+    assert caplog.text.count("the disk is full") == 1
+
+
+@pytest.mark.parametrize(("keep", "expected"), [(None, [(3, 32), (2, 32), (1, 48)]), (2, [(2, 32), (1, 48)])])
+def test_video_is_cut_by_length_and_size_and_only_our_own_old_files_are_deleted(tmp_path, keep, expected):
+    others = [tmp_path / name for name in ("cam-holiday.mp4", "cam-2-19700101T000000Z.mp4")]
+    for path in others:
+        path.touch()
+    sink = VideoSink(tmp_path, ["cam"], segment_s=3, keep=keep)
+    sink.outlets[0].start(threading.Event(), persistent=False)
+    for time_s in range(6):
+        sink.add(Report("cam", result(boxes(), time_s, (48 if time_s == 5 else 32, 64), timestamp=1e9)))
+        until(lambda: not sink.outlets[0].pending)
+    sink.drain()
+    videos = [play(path) for path in sorted(tmp_path.glob("cam-2001*"))]
+    assert sorted(((len(video), len(video[0][1])) for video in videos), reverse=True) == expected
+    assert all(path.exists() for path in others)
+
+
+def test_names_for_files_and_topics_are_distinct_and_harmless():
+    names = plain_names(["a/b", "A+b", "..", "#", "門"])
+    assert list(names.values()) == ["a-b", "A-b-2", "camera", "camera-2", "門"]
