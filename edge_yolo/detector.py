@@ -274,7 +274,7 @@ def _on_cpu(prepared: Prepared, reference: PathLike, recipe: Recipe | None, fit:
         key = [prepared.digest.encode(), msgspec.json.encode(prepared.spec.head)]
         plan = remembered("cpu", key, CpuPlan, lambda: (planned(prepared.model()), True))
         return CpuBackend(plan, prepared.spec, fit)
-    from edge_yolo.building.conversion import converted
+    from edge_yolo.building.precision.convert import converted
 
     model, _ = converted(prepared, reference, recipe, Profile.choose(prepared.spec.input, fit, 1))
     return CpuBackend(planned(model), model.spec, fit)

@@ -1,6 +1,6 @@
 // What the decode and NMS kernels are told, and how they read a head's values.
 //
-// ops/packed_head.py and backends/gpu/cuda/layout.py write these structs, and a test holds their offsets to this file.
+// ops/packed_head.py and backends/gpu/cuda/kernels.py write these structs, and a test holds their offsets to this file.
 // All arithmetic is FP32. Compile with --fmad=false, so that it rounds as NumPy does.
 #pragma once
 

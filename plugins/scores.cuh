@@ -7,7 +7,7 @@
 
 namespace edge_yolo {
 
-// core/tree.py's arrays, end to end.
+// core/head.py's arrays, end to end.
 struct Tree {
     const int32_t *parents, *group_of, *child_group, *mapped, *group_starts;
 

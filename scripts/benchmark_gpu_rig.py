@@ -11,7 +11,7 @@ from edge_yolo.backends.gpu.cuda.frames import Residence
 from edge_yolo.backends.gpu.cuda.kernels import Kernels
 from edge_yolo.backends.gpu.cuda.letterbox import Letterbox
 from edge_yolo.backends.gpu.cuda.memory import DeviceBuffer
-from edge_yolo.backends.gpu.cuda.selection import DeviceTensor, Exchange, Selector
+from edge_yolo.backends.gpu.cuda.selection import DeviceTensor, SelectionBuffers, Selector
 from edge_yolo.backends.gpu.cuda.streams import Stream
 from edge_yolo.backends.gpu.engine.execution import InputTensor, Tensor
 from edge_yolo.core.errors import CheckError
@@ -101,7 +101,10 @@ class Bench:
         }
         self._letterbox = stage = Letterbox(device, SPEC, 1, SPEC.size, resources)
         self._residence = Residence(device, resources)
-        selector, self._exchange = Selector(head, 1, self.stream, resources), Exchange(head, 1, resources)
+        selector, self._exchange = (
+            Selector(head, 1, self.stream, resources),
+            SelectionBuffers(head, 1, resources),
+        )
         job = selector.job(head, tensors, self._exchange)
         self._steps = {
             "letterbox": lambda: stage.launch(kernels, 1, SPEC.size, picture, np.float32, self.stream),

@@ -22,7 +22,7 @@ def ours(model: str, conf: float, fit: bool) -> Tool:
     detector = Detector(model, backend="cpu", conf=conf, fit=fit)
 
     def json_lines(video: str) -> Iterator[str]:
-        from edge_yolo.streaming.records import json_line
+        from edge_yolo.streaming.result import json_line
 
         return (json_line(result.frame, result.detections) for result in detector.stream(video))
 

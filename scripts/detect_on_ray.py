@@ -15,7 +15,7 @@ from unittest.mock import patch
 from edge_yolo import Detector, EdgeYoloError
 from edge_yolo.core.files import replacing
 from edge_yolo.media.sources import expand
-from edge_yolo.streaming.records import json_line
+from edge_yolo.streaming.result import json_line
 
 
 class Worker:

@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from edge_yolo.core.detections import Detections
-from edge_yolo.datasets.kmeans import cluster
+from edge_yolo.datasets.anchors import cluster
 from edge_yolo.media.scene import NAMES, SIZE, scene_frames
 from edge_yolo.models.layouts.v5_yaml import Architecture, Layer, read_architecture
 

@@ -10,15 +10,14 @@ from edge_yolo.backends.gpu.cuda.compiler import compiled_kernels
 from edge_yolo.backends.gpu.cuda.device import Device
 from edge_yolo.backends.gpu.engine.builder import Built, build_plan
 from edge_yolo.backends.gpu.engine.execution import Engine
-from edge_yolo.backends.gpu.engine.manifest import CheckReport, Manifest
+from edge_yolo.backends.gpu.engine.manifest import CheckReport, Manifest, Target
 from edge_yolo.backends.gpu.engine.plugin import load_plugin, plugin_library, ready_parser
 from edge_yolo.backends.gpu.engine.shape_profile import Profile
 from edge_yolo.backends.gpu.engine.store import save_engine
-from edge_yolo.backends.gpu.engine.target import Target
 from edge_yolo.building.check.backend import backend_for_check
-from edge_yolo.building.conversion import converted, precision_of
 from edge_yolo.building.input_shapes import fixed
 from edge_yolo.building.plugin_graph import with_plugin
+from edge_yolo.building.precision.convert import converted, precision_of
 from edge_yolo.building.recipe import Recipe
 from edge_yolo.core.errors import InputError, ModelError
 from edge_yolo.core.files import PathLike, sha256, write_whole

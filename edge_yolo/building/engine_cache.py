@@ -9,9 +9,9 @@ import msgspec
 
 from edge_yolo.backends.gpu.backend import GpuBackend
 from edge_yolo.backends.gpu.cuda.device import Device
+from edge_yolo.backends.gpu.engine.manifest import Target
 from edge_yolo.backends.gpu.engine.shape_profile import Profile
 from edge_yolo.backends.gpu.engine.store import locked
-from edge_yolo.backends.gpu.engine.target import Target
 from edge_yolo.building.engine_files import EngineFile
 from edge_yolo.building.recipe import Recipe
 from edge_yolo.core.errors import InputError, SetupError

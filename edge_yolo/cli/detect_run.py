@@ -7,8 +7,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from edge_yolo.cli.options import ModelFlags, fitted_to_sources
-from edge_yolo.cli.output import Failures, LineOutput, counted, printable, refuse_media_name
-from edge_yolo.cli.progress import progress_bar
+from edge_yolo.cli.output import Failures, LineOutput, counted, printable, progress_bar, refuse_media_name
 from edge_yolo.cli.session import Session
 from edge_yolo.core.addresses import expanded
 from edge_yolo.core.errors import InputError

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from edge_yolo.cli.output import counted, printable
+from edge_yolo.core.errors import require_extra
 from edge_yolo.core.log import log
-from edge_yolo.core.optional import require_extra
 from edge_yolo.core.settings import MAX_CANDIDATES
 from edge_yolo.service.delivery import delivered
 from edge_yolo.service.page.access import Access

@@ -1,5 +1,7 @@
 """The errors that users see. Each message says what was found, what was expected and what to do next."""
 
+import importlib
+
 
 class EdgeYoloError(Exception):
     """Base of every expected failure. The command line prints the message and exits with `exit_status`."""
@@ -36,3 +38,13 @@ class CheckError(EdgeYoloError):
 def one_line(message: object) -> str:
     """Another library's error, fit to stand inside one of ours."""
     return " ".join(str(message).split())
+
+
+def require_extra(extra: str, feature: str, *modules: str) -> None:
+    for module in modules:
+        try:
+            importlib.import_module(module)
+        except ImportError as error:
+            raise SetupError(
+                f"{feature} needs the {extra} extra ({error}). In the checkout, run: pip install '.[{extra}]'"
+            ) from None

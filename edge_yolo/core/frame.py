@@ -1,6 +1,7 @@
 """A picture as its producer laid it out, on the host or already on the GPU."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -8,7 +9,6 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from edge_yolo.core.errors import InputError
-from edge_yolo.core.strides import strided_extent
 
 PixelFormat = Literal["bgr", "bgrx", "nv12", "i420"]
 ColourMatrix = Literal["bt601", "bt709", "bt2020"]
@@ -114,3 +114,10 @@ def _shape_and_type(plane: Plane) -> tuple[tuple[int, ...], str]:
     if interface is None:
         raise InputError(f"A frame arrived as {type(plane).__name__}. Pass a BGR uint8 array or a path.")
     return tuple(interface["shape"]), np.dtype(interface["typestr"]).name
+
+
+def strided_extent(origin: int, sides: Iterable[int], steps: Iterable[int]) -> range:
+    """The positions from its lowest element to its highest. Steps may be negative."""
+    spans = [(side - 1) * step for side, step in zip(sides, steps, strict=True)]
+    below, above = sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans)
+    return range(origin + below, origin + above + 1)

@@ -4,8 +4,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_yolo.datasets.anchors import AnchorFit, AnchorStudy
-from edge_yolo.datasets.kmeans import Sizes
+from edge_yolo.datasets.anchors import AnchorFit, AnchorStudy, Sizes
 from edge_yolo.media.lettering import text_coverage
 
 Picture = NDArray[np.uint8]

@@ -12,7 +12,7 @@ from edge_yolo.backends.gpu.availability import gpu_is_expected
 from edge_yolo.backends.gpu.cuda.compiler import find_nvcc, release_of, require_driver_for
 from edge_yolo.backends.gpu.cuda.device import Device
 from edge_yolo.backends.gpu.engine.bindings import new_runtime, tensorrt_version
-from edge_yolo.backends.gpu.engine.target import gpu_name
+from edge_yolo.backends.gpu.engine.manifest import gpu_name
 from edge_yolo.core.errors import InputError, SetupError, one_line
 from edge_yolo.core.files import cache_folder, require_writable
 from edge_yolo.models.onnx.onnx_runtime import load_onnxruntime

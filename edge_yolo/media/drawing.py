@@ -1,6 +1,7 @@
-"""Boxes and labels on a frame."""
+"""Boxes, labels, masks and keypoints on a frame."""
 
 from functools import lru_cache
+from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -8,10 +9,11 @@ from numpy.typing import NDArray
 
 from edge_yolo.core.detections import Detections, rotated_corners
 from edge_yolo.core.frame import Frame
-from edge_yolo.media.drawing_shapes import Colour, polygon, skeleton, tint
+from edge_yolo.core.masks import Crop
 from edge_yolo.media.lettering import can_draw, text_coverage
 from edge_yolo.ops.colour import to_bgr
 
+Colour = tuple[int, int, int]  # blue, green, red
 Corners = tuple[int, int, int, int]  # left, top, right, bottom
 
 _PALETTE = (
@@ -101,3 +103,39 @@ def _attach(picture: NDArray[np.uint8], tag: NDArray[np.uint8], box: Corners) ->
     top = max(min(box[1] - height if box[1] >= height else box[1], picture.shape[0] - height), 0)
     left = max(min(box[0], picture.shape[1] - width), 0)
     picture[top : top + height, left : left + width] = tag[:height, :width]
+
+
+_MASK_OPACITY = 0.45
+_LEAST_POINT_CONFIDENCE = 0.5
+_FRACTION_BITS = 4
+# Seventeen keypoints are taken for COCO's: the face, then each arm and leg, then the trunk.
+_PERSON_POINTS = 17
+_PERSON_CHAINS = ((3, 1, 0, 2, 4), (9, 7, 5, 6, 8, 10), (15, 13, 11, 12, 14, 16), (5, 11), (6, 12))
+_BONES = np.array([pair for chain in _PERSON_CHAINS for pair in pairwise(chain)])
+
+
+def tint(picture: NDArray[np.uint8], crop: Crop, colour: Colour) -> None:
+    region = picture[crop.place]
+    if region.size and region.shape[:2] == crop.pixels.shape:
+        blend = np.column_stack([np.eye(3) * (1 - _MASK_OPACITY), np.array(colour) * _MASK_OPACITY])
+        cv2.copyTo(cv2.transform(region, blend), crop.pixels.view(np.uint8), region)
+
+
+def polygon(picture: NDArray[np.uint8], corners: NDArray[np.float32], colour: Colour, line: int) -> None:
+    cv2.polylines(picture, [_fixed_point(corners)], True, colour, line, cv2.LINE_AA, _FRACTION_BITS)
+
+
+def skeleton(picture: NDArray[np.uint8], keypoints: NDArray[np.float32], colour: Colour, line: int) -> None:
+    """Only the points that the model is fairly sure of."""
+    places, sure = _fixed_point(keypoints[:, :2]), keypoints[:, 2] >= _LEAST_POINT_CONFIDENCE
+    if len(keypoints) == _PERSON_POINTS:
+        bones = list(places[_BONES[sure[_BONES].all(axis=1)]])
+        cv2.polylines(picture, bones, False, colour, line, cv2.LINE_AA, _FRACTION_BITS)
+    for centre in places[sure].tolist():
+        for radius, fill in ((line + 2, colour), (line, (255, 255, 255))):
+            cv2.circle(picture, centre, radius << _FRACTION_BITS, fill, -1, cv2.LINE_AA, _FRACTION_BITS)
+
+
+def _fixed_point(points: NDArray[np.float32]) -> NDArray[np.int32]:
+    """OpenCV puts whole numbers at pixels' centres."""
+    return np.array(np.rint((points - 0.5).clip(-1e6, 1e6) * (1 << _FRACTION_BITS)), np.int32)

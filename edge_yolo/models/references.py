@@ -4,9 +4,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from edge_yolo.core.errors import InputError, ModelError, one_line
+from edge_yolo.core.errors import InputError, ModelError, one_line, require_extra
 from edge_yolo.core.files import PathLike, file_identity, read_bytes
-from edge_yolo.core.optional import require_extra
 from edge_yolo.models.layouts.hints import names_file_of
 
 ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
@@ -58,7 +57,7 @@ def _external_weights(path: Path) -> list[Path]:
     content = read_bytes(path)
     if _LOCATION_KEY not in content:  # so that a warm start imports no onnx
         return []
-    from edge_yolo.models.onnx.external_data import external_files
+    from edge_yolo.models.onnx.loading import external_files
 
     return external_files(content, path)
 

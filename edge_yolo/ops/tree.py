@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edge_yolo.core.tree import WordTree
+from edge_yolo.core.head import WordTree
 from edge_yolo.ops.fields import Floats, Indices, softmax
 
 

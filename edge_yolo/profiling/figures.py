@@ -12,7 +12,7 @@ from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import PathLike, read_text
 from edge_yolo.core.settings import Settings
 from edge_yolo.core.tracing import Stage
-from edge_yolo.profiling.passes import Journey, Rate
+from edge_yolo.profiling.passes import FrameTiming, Rate
 from edge_yolo.profiling.sensors import Reading, Sensors
 
 VERSION = 1
@@ -147,7 +147,7 @@ class Figures(Conditions, kw_only=True):
         return self.stages[stage].p50_ms / parts
 
 
-def stage_times(plain: Sequence[Journey], marked: Sequence[Journey]) -> dict[str, Times]:
+def stage_times(plain: Sequence[FrameTiming], marked: Sequence[FrameTiming]) -> dict[str, Times]:
     """What both passes saw is taken from the plain one. A stage counts only the frames that had it."""
     found = {
         stage: _known(at.ms(stage) for at in plain) or _known(at.ms(stage) for at in marked)

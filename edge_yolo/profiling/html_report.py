@@ -30,7 +30,7 @@ def html_report(profile: Profile) -> str:
 
 
 def _latency_charts(profile: Profile) -> list[dict[str, Any]]:
-    times_ms = [journey.ms("total") or 0 for journey in profile.plain]
+    times_ms = [timing.ms("total") or 0 for timing in profile.plain]
     count, budget = len(times_ms), profile.figures.budget
     by_frame: dict[str, Curve] = {"total": (range(count), times_ms)}
     if budget:

@@ -21,7 +21,7 @@ from edge_yolo.streaming.feeds import Feed, RecordedFeed
 from edge_yolo.streaming.scheduler import Lane, Scheduler
 
 
-class Journey(NamedTuple):
+class FrameTiming(NamedTuple):
     """One frame's way from capture to result. Frames of one batch share the backend's spans."""
 
     source: str
@@ -131,18 +131,18 @@ class Passes:
         with closing(Scheduler(cast(Backend, self._recording), lanes).results(stopping=lost)) as scheduled:
             yield results()
 
-    def latency(self, results: Iterator[Result], count: int, marked: bool) -> tuple[list[Journey], Rate]:
+    def latency(self, results: Iterator[Result], count: int, marked: bool) -> tuple[list[FrameTiming], Rate]:
         self._recording.marked = marked
         for done, _ in enumerate(results, 1):
             if done >= self._warm_up * len(self._feeds) and all(feed.captured for feed in self._feeds):
                 break
-        journeys, start_s, dropped = [], time.monotonic(), self._dropped()
+        timings, start_s, dropped = [], time.monotonic(), self._dropped()
         for result in itertools.islice(results, count):
-            journeys.append(_journey(result, self._recording.last_spans))
+            timings.append(_journey(result, self._recording.last_spans))
             self.last_frame = result.frame
             self._on_frame()
         dropped = self._dropped() - dropped
-        return journeys, Rate(count, start_s, time.monotonic(), count + dropped, dropped)
+        return timings, Rate(count, start_s, time.monotonic(), count + dropped, dropped)
 
     def throughput(self, count: int, least_s: float) -> Rate:
         """With reading and inference overlapped. Filling and draining the pipeline are counted in."""
@@ -165,7 +165,7 @@ class Passes:
         return sum(feed.dropped for feed in self._feeds)
 
 
-def _journey(result: Result, backend_spans: list[Span]) -> Journey:
+def _journey(result: Result, backend_spans: list[Span]) -> FrameTiming:
     frame, end_s = result.frame, time.monotonic()
     arrived_s = end_s - result.age_ms / 1000
     captured_s = arrived_s - (frame.decode_s or 0)
@@ -174,4 +174,4 @@ def _journey(result: Result, backend_spans: list[Span]) -> Journey:
         *([] if frame.decode_s is None else [Span("decode", captured_s, arrived_s, "frames")]),
         Span("queue", arrived_s, arrived_s + result.wait_ms / 1000, "frames"),
     ]
-    return Journey(frame.source, frame.size, len(result.detections), spans + backend_spans)
+    return FrameTiming(frame.source, frame.size, len(result.detections), spans + backend_spans)

@@ -13,7 +13,6 @@ from edge_yolo.core.files import PathLike
 from edge_yolo.core.log import log
 from edge_yolo.detector import Detector
 from edge_yolo.media.sources import OnError
-from edge_yolo.profiling.advice import advice
 from edge_yolo.profiling.figures import (
     VERSION,
     Budget,
@@ -28,6 +27,7 @@ from edge_yolo.profiling.jetson import JetsonSensors
 from edge_yolo.profiling.passes import Passes
 from edge_yolo.profiling.result import Profile
 from edge_yolo.profiling.sensors import Sensors, sampling
+from edge_yolo.profiling.summary import advice
 from edge_yolo.profiling.workload import Workload
 from edge_yolo.system.machine import is_jetson
 

@@ -6,15 +6,15 @@ from typing import Any
 import msgspec
 
 from edge_yolo.profiling.figures import Figures, Times
-from edge_yolo.profiling.passes import Journey
+from edge_yolo.profiling.passes import FrameTiming
 from edge_yolo.profiling.sensors import Reading
 
 
 @dataclass(frozen=True)
 class Profile:
     figures: Figures
-    plain: list[Journey]  # the frames behind `total`
-    marked: list[Journey]  # those behind the stages; on a CPU, the same
+    plain: list[FrameTiming]  # the frames behind `total`
+    marked: list[FrameTiming]  # those behind the stages; on a CPU, the same
     readings: list[tuple[float, Reading]]
 
     @property

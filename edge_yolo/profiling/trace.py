@@ -12,8 +12,8 @@ _COUNTERS = {"watts": "W", "gpu_mhz": "GPU MHz", "cpu_mhz": "CPU MHz", "temperat
 
 def trace_of(profile: Profile) -> dict[str, Any]:
     figures, tracks = profile.figures, _Tracks()
-    journeys = profile.plain if profile.marked is profile.plain else profile.plain + profile.marked
-    origin_s = min(span.start_s for journey in journeys for span in journey.spans)
+    timings = profile.plain if profile.marked is profile.plain else profile.plain + profile.marked
+    origin_s = min(span.start_s for timing in timings for span in timing.spans)
 
     def microseconds(at_s: float) -> int:
         return round((at_s - origin_s) * 1e6)  # whole, so that neighbours cannot overlap by rounding
@@ -23,12 +23,12 @@ def trace_of(profile: Profile) -> dict[str, Any]:
         return {"ph": "X", "name": span.stage, "ts": start, "dur": end - start, "tid": track, "args": details}
 
     events = []
-    for journey in sorted(journeys, key=lambda journey: journey.spans[0].start_s):
-        total, *inner = (span for span in journey.spans if span.track == "frames")
+    for timing in sorted(timings, key=lambda timing: timing.spans[0].start_s):
+        total, *inner = (span for span in timing.spans if span.track == "frames")
         track = tracks.free_for(total)
-        events.append(event(total, track, source=journey.source, detections=journey.detections))
+        events.append(event(total, track, source=timing.source, detections=timing.detections))
         events += [event(span, track) for span in inner]
-    work = {span for journey in journeys for span in journey.spans if span.track != "frames"}
+    work = {span for timing in timings for span in timing.spans if span.track != "frames"}
     events += [event(span, tracks.free_for(span)) for span in sorted(work, key=lambda span: span[1:])]
     events += [
         {"ph": "C", "name": name, "ts": microseconds(at_s), "args": {"value": getattr(reading, field)}}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from edge_yolo.core.detections import Detections
-from edge_yolo.core.optional import require_extra
+from edge_yolo.core.errors import require_extra
 from edge_yolo.streaming.feeds import Arrival
 
 _MEMORY_FRAMES = 30  # how long a hidden object keeps its id

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 import edge_yolo
 from edge_yolo import CheckError, Frame
-from edge_yolo.backends.gpu.engine.manifest import Sighting
+from edge_yolo.backends.gpu.engine.manifest import Observation
 from edge_yolo.backends.gpu.engine.shape_profile import Profile
-from edge_yolo.building import conversion
 from edge_yolo.building.check import images as check_images
 from edge_yolo.building.check.compare import compare, faults_in
 from edge_yolo.building.check.verdict import SelfCheck
+from edge_yolo.building.precision import convert
 from edge_yolo.building.recipe import Recipe
 from edge_yolo.core.spec import InputSpec
 from edge_yolo.media.images import write_image
@@ -36,7 +36,7 @@ BREAKAGES = [
 def converted(reference, precision, **images):
     prepared = prepare(reference, Hints())
     recipe, profile = Recipe(precision, **images), Profile.choose(prepared.spec.input, True, 1)
-    return *conversion.converted(prepared, reference, recipe, profile), precision
+    return *convert.converted(prepared, reference, recipe, profile), precision
 
 
 @pytest.fixture(
@@ -56,7 +56,7 @@ def honest(request, tmp_path_factory):
 
 def test_an_honest_build_passes(honest):
     model, check, precision = honest
-    assert conversion.precision_of(model) == precision
+    assert convert.precision_of(model) == precision
     report = check.check_onnx(model, precision)
     assert report.matched >= 18
     assert report.head_error > 0
@@ -72,10 +72,8 @@ def test_a_broken_build_fails(honest, breakage):
 
 def test_a_failure_exits_1_and_leaves_the_earlier_engine(rtx, model, monkeypatch, capsys):
     engine = edge_yolo.build(model)
-    before, honest = pair(engine), conversion.with_precision
-    monkeypatch.setattr(
-        conversion, "with_precision", lambda *given: breakages.swapped_channels(honest(*given))
-    )
+    before, honest = pair(engine), convert.with_precision
+    monkeypatch.setattr(convert, "with_precision", lambda *given: breakages.swapped_channels(honest(*given)))
     assert run("build", model) == 1
     assert f"{model}: the FP16 ONNX fails its check" in capsys.readouterr().err
     assert pair(engine) == before
@@ -114,7 +112,7 @@ def test_check_images_are_spread_over_a_long_source_and_shrunk(monkeypatch):
 
 
 def sighting(rows, heads=()):
-    return Sighting(
+    return Observation(
         np.array(rows, "<f4").tobytes(), 0.0, {"box": np.array(heads, "<f4").tobytes()} if heads else {}
     )
 

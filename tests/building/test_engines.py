@@ -11,8 +11,8 @@ import edge_yolo
 from edge_yolo import CheckError, Detector
 from edge_yolo.backends.gpu.cuda.device import Device
 from edge_yolo.backends.gpu.engine.bindings import logger
+from edge_yolo.building import build as int8_speed
 from edge_yolo.building import engine as making
-from edge_yolo.building import int8_speed
 from edge_yolo.building.check.images import built_in_frames
 from edge_yolo.core.files import sha256
 from tests.building.builds import edit_manifest, manifest_of, pair, run, trtexec
@@ -106,7 +106,7 @@ def test_the_cache_is_keyed_on_content_options_version_and_gpu(simulated_gpu, mo
     assert builds_anew()
     monkeypatch.setattr(simulated_gpu.tensorrt, "__version__", "10.16.1")
     assert builds_anew()
-    monkeypatch.setattr("edge_yolo.backends.gpu.engine.target.gpu_name", lambda device: "another GPU")
+    monkeypatch.setattr("edge_yolo.backends.gpu.engine.manifest.gpu_name", lambda device: "another GPU")
     assert builds_anew()
 
 

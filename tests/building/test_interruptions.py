@@ -50,7 +50,7 @@ for _ in range(40):
 SIGNALLED_BUILD = """
 import os, sys, time
 from edge_yolo.cli.main import main
-from edge_yolo.backends.gpu.engine.progress import Phases
+from edge_yolo.backends.gpu.engine.builder import Phases
 
 def step(self, name, step):
     if not self.cancelled:

@@ -10,8 +10,8 @@ from edge_yolo.backends.gpu.engine.builder import build_plan
 from edge_yolo.backends.gpu.engine.shape_profile import Profile
 from edge_yolo.building.check import compare
 from edge_yolo.building.check.verdict import SelfCheck
-from edge_yolo.building.conversion import precision_of
-from edge_yolo.building.precision import convert as precision
+from edge_yolo.building.precision import convert
+from edge_yolo.building.precision.convert import precision_of
 from edge_yolo.core.errors import CheckError, InputError
 from edge_yolo.core.frame import Frame
 from edge_yolo.models.onnx.network import Network, float_tensor
@@ -90,7 +90,7 @@ def test_calibration_on_the_wrong_pictures_fails_and_writes_nothing(model, calib
 
 def test_calibration_uses_the_models_own_preprocessing(tmp_path, calib, monkeypatch):
     """YOLOX takes 0 to 255, and the others 0 to 1."""
-    monkeypatch.setattr(precision, "_is_close", lambda _: True)  # so that the first layer is not spared
+    monkeypatch.setattr(convert, "_is_close", lambda _: True)  # so that the first layer is not spared
     for family, top in (("yolox", 255), ("yolov5", 1)):
         small = built(save_export(tmp_path / "m.onnx", family, strides=(8,)), precision="int8", calib=calib)
         first = next(node for node in nodes_of(small, "QuantizeLinear") if node.input[0] == "images")
@@ -109,7 +109,7 @@ def test_a_long_video_is_thinned_and_its_frames_are_not_held(tmp_path):
     profile = Profile.choose(original.spec.input, True, 1)
     check = SelfCheck(original.to_bytes(), original.spec, profile, list(video(2)), "m")
     alive.clear()
-    small = precision.with_precision(original, "int8", video(1024), check)
+    small = convert.with_precision(original, "int8", video(1024), check)
     assert "calibrated on 512 pictures" in " ".join(small.spec.evidence)
 
 
@@ -149,7 +149,7 @@ def test_recovered_floats_are_quantised_again_only_with_real_pictures(tmp_path, 
 
 def test_a_recovery_that_gives_another_model_is_refused(model, monkeypatch, tmp_path):
     other = model_in(save_export(tmp_path / "other.onnx", seed=1))
-    monkeypatch.setattr(precision, "dequantised", lambda _: other)
+    monkeypatch.setattr(convert, "dequantised", lambda _: other)
     with pytest.raises(CheckError, match="float export"):
         built(quantise_with_onnxruntime(model, "dynamic"))
 

@@ -8,9 +8,9 @@ from onnx import numpy_helper
 import edge_yolo
 from edge_yolo import CheckError, Detector, InputError
 from edge_yolo.backends.gpu.cuda import selection
-from edge_yolo.backends.gpu.cuda.extras import ExtraResults
+from edge_yolo.backends.gpu.cuda.selection import ExtraResults
 from edge_yolo.backends.gpu.engine.shape_profile import Profile
-from edge_yolo.building import conversion
+from edge_yolo.building.precision import convert
 from edge_yolo.building.recipe import Recipe
 from edge_yolo.media.images import write_image
 from edge_yolo.models.layouts.hints import Hints
@@ -55,7 +55,7 @@ def test_a_checked_engine_gives_what_its_onnx_does(simulated_gpu, tmp_path, phot
 def test_the_check_sees_a_fault_in_the_extra_channels_alone(tmp_path, photos, kind, part):
     prepared = prepare(save_task_export(tmp_path / "m.onnx", kind), Hints())
     profile = Profile.choose(prepared.spec.input, True, 1)
-    model, check = conversion.converted(prepared, "m", Recipe("fp32", check=photos), profile)
+    model, check = convert.converted(prepared, "m", Recipe("fp32", check=photos), profile)
     check.check_onnx(model, "fp32")
     head, broken = model.spec.head, Network(model.copy_proto())
     node = broken.producer[head.prototypes.tensor if part == "prototypes" else head.levels[0].extra.tensor]

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from edge_yolo.core.errors import InputError
-from edge_yolo.datasets.anchors import AnchorFit
-from edge_yolo.datasets.kmeans import cluster
+from edge_yolo.datasets.anchors import AnchorFit, cluster
 
 
 def test_planted_sizes_come_back_small_to_large():

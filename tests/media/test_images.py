@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from PIL import ExifTags, Image, ImageOps
 
 from edge_yolo.core.errors import InputError
-from edge_yolo.media.image_headers import plain_header
-from edge_yolo.media.images import image_size, read_image, write_image
+from edge_yolo.media.images import image_size, plain_header, read_image, write_image
 from tests.clips import colourful
 from tests.damage import RANDOMS
 

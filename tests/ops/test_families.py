@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from edge_yolo.core.head import ScoreRule
+from edge_yolo.core.head import ScoreRule, WordTree
 from edge_yolo.core.settings import Settings
-from edge_yolo.core.tree import WordTree
 from edge_yolo.models.layouts.families import FAMILIES
 from edge_yolo.models.layouts.grids import Grid, anchored_head, branched_heads, v1_head
 from edge_yolo.models.layouts.hints import Hints

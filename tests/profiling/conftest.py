@@ -1,6 +1,6 @@
 import pytest
 
-from edge_yolo.profiling import profiler as run
+from edge_yolo.profiling import profiler
 from edge_yolo.system import machine
 
 
@@ -8,5 +8,5 @@ from edge_yolo.system import machine
 def root(tmp_path, monkeypatch):
     """An empty machine, which a test may fill, and no waiting for its sensors to settle."""
     monkeypatch.setattr(machine, "ROOT", tmp_path / "root")
-    monkeypatch.setattr(run, "_POWER_S", 0)
+    monkeypatch.setattr(profiler, "_POWER_S", 0)
     return machine.ROOT

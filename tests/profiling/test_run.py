@@ -42,9 +42,9 @@ def on_gpu(simulated_gpu, monkeypatch):
     return lambda *given, **keywords: on_cpu(*given, backend="tensorrt", precision="fp32", **keywords)
 
 
-def assert_in_turn(journey):
+def assert_in_turn(timing):
     """One stage after another, all within the total."""
-    total, *parts = journey.spans
+    total, *parts = timing.spans
     parts.sort(key=lambda span: span.start_s)
     assert total.start_s <= parts[0].start_s and parts[-1].end_s <= total.end_s
     assert all(span.end_s <= following.start_s for span, following in itertools.pairwise(parts))
@@ -59,12 +59,12 @@ def test_flat_out_no_frame_is_read_before_the_last_is_done(tmp_path):
     clip = save_clip(tmp_path / "clip.mp4", picture().planes[0], [0, 100, 200])
     result = on_cpu(clip, frames=7)
     assert list(result.stages) == ["decode", *CPU]
-    totals = [journey.spans[0] for journey in result.plain]
+    totals = [timing.spans[0] for timing in result.plain]
     assert len(totals) == 7
     assert all(first.end_s <= second.start_s for first, second in itertools.pairwise(totals))
     assert (result.figures.captured, result.figures.dropped, result.figures.frame_size) == (7, 0, "160x120")
-    for journey in result.plain:
-        assert_in_turn(journey)
+    for timing in result.plain:
+        assert_in_turn(timing)
 
 
 def test_throughput_overlaps_frames_and_latency_does_not(monkeypatch):
@@ -101,7 +101,7 @@ def test_a_recording_is_played_no_faster_than_its_own_rate(tmp_path):
 def test_cameras_run_at_their_own_pace_and_are_let_go():
     result = on_cpu(["demo://live?size=160x120&fps=100"] * 2, frames=8)
     assert list(result.stages) == CPU
-    assert {journey.source for journey in result.plain} <= {"demo://live", "demo://live (2)"}
+    assert {timing.source for timing in result.plain} <= {"demo://live", "demo://live (2)"}
     assert result.figures.sources == ["demo://live", "demo://live (2)"]
     for thread in threading.enumerate():
         if thread.name.startswith("edge-yolo"):
@@ -171,9 +171,9 @@ def test_gpu_stages_come_from_events_in_a_second_graph(on_gpu, simulated_gpu, ca
     for timed in (launches[:4], launches[4:8]):
         assert np.diff(timed, axis=0).tolist() == [[1, 0]] * 3
     assert launches[4][1] - launches[3][1] == 3
-    assert {span.stage for journey in result.plain for span in journey.spans} == {"total", "queue"}
-    for journey in result.marked:
-        on_device = [span for span in journey.spans if span.track.startswith("GPU")]
+    assert {span.stage for timing in result.plain for span in timing.spans} == {"total", "queue"}
+    for timing in result.marked:
+        on_device = [span for span in timing.spans if span.track.startswith("GPU")]
         assert [span.stage for span in on_device] == GPU[1:6]
         assert all(a.start_s < a.end_s <= b.start_s for a, b in itertools.pairwise(on_device))
     assert [layer.p50_ms for layer in result.figures.layers] == list(range(1, len(result.figures.layers) + 1))

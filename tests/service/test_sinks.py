@@ -7,8 +7,7 @@ import pytest
 from edge_yolo import Frame, InputError
 from edge_yolo.core.settings import Settings
 from edge_yolo.service.delivery import delivered
-from edge_yolo.service.sinks.naming import plain_names
-from edge_yolo.service.sinks.sink import LINE_BACKLOG, LineSink
+from edge_yolo.service.sinks.sink import LINE_BACKLOG, LineSink, plain_names
 from edge_yolo.service.sinks.video import VideoSink
 from edge_yolo.streaming.feeds import RecordedFeed
 from edge_yolo.streaming.result import Report

@@ -11,8 +11,7 @@ from edge_yolo.core.settings import Settings
 from edge_yolo.media.scene import scene_frames
 from edge_yolo.ops.nms import suppress
 from edge_yolo.streaming.feeds import RecordedFeed
-from edge_yolo.streaming.scheduler import Lane, Scheduler
-from edge_yolo.streaming.sharing import narrowed, shared_settings
+from edge_yolo.streaming.scheduler import Lane, Scheduler, narrowed, shared_settings
 from tests.squares import NAMES
 from tests.streaming.doubles import HandFeed, SerialBackend, bgr
 

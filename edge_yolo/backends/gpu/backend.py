@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 from edge_yolo.backends.gpu.cuda.device import refuse_fork
 from edge_yolo.backends.gpu.cuda.frames import Residence
 from edge_yolo.backends.gpu.engine.execution import Engine
-from edge_yolo.backends.gpu.launcher import Launcher, at_size
-from edge_yolo.backends.gpu.slot import Slot, Ticket
+from edge_yolo.backends.gpu.launcher import Launcher, Slot, Ticket, at_size
 from edge_yolo.core.detections import Detections
 from edge_yolo.core.errors import InputError, ModelError
 from edge_yolo.core.frame import Frame

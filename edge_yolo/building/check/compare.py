@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from edge_yolo.backends.gpu.engine.manifest import CheckReport, Sighting
+from edge_yolo.backends.gpu.engine.manifest import CheckReport, Observation
 from edge_yolo.building.check.sight import boxes_of
 from edge_yolo.ops.fields import Floats
 from edge_yolo.ops.nms import pairwise_iou
@@ -32,19 +32,22 @@ _FLOAT_LIMITS = Limits(changed=0.05, score_shift=0.02, overlap=0.93, head_error=
 _INT8_LIMITS = Limits(changed=0.15, score_shift=0.06, overlap=0.85, head_error=0.25)
 
 
-def threshold_for(expected: Sequence[Sighting], conf: float) -> float:
+def threshold_for(expected: Sequence[Observation], conf: float) -> float:
     """The score from which boxes are compared: `conf`, or less where the original finds too few."""
     scores = np.sort(np.concatenate([boxes_of(sighting)[:, 4] for sighting in expected]))
     return min(conf, float(scores[-_FEWEST_BOXES:][0])) if len(scores) else conf
 
 
-def floor_for(expected: Sequence[Sighting], conf: float) -> float:
+def floor_for(expected: Sequence[Observation], conf: float) -> float:
     """How low a build must list its boxes, so that one just under the threshold is not called lost."""
     return threshold_for(expected, conf) * _MATCH_SCORE_RATIO
 
 
 def compare(
-    expected: Sequence[Sighting], seen: Sequence[Sighting], conf: float, subject: Literal["engine", "onnx"]
+    expected: Sequence[Observation],
+    seen: Sequence[Observation],
+    conf: float,
+    subject: Literal["engine", "onnx"],
 ) -> CheckReport:
     threshold = threshold_for(expected, conf)
     lost = new = 0
@@ -104,7 +107,7 @@ class _Pairs(NamedTuple):
     overlaps: Floats
 
 
-def _pair_up(first: Sighting, second: Sighting, threshold: float) -> _Pairs:
+def _pair_up(first: Observation, second: Observation, threshold: float) -> _Pairs:
     """Find each strong box of `first` in `second`.
 
     Several may share a counterpart, since rounding decides which of two near-equal boxes survives NMS.
@@ -123,7 +126,7 @@ def _pair_up(first: Sighting, second: Sighting, threshold: float) -> _Pairs:
 
 
 @np.errstate(all="ignore")
-def _head_error(expected: Sequence[Sighting], seen: Sequence[Sighting]) -> float | None:
+def _head_error(expected: Sequence[Observation], seen: Sequence[Observation]) -> float | None:
     errors = []
     for kind in expected[0].heads.keys() & seen[0].heads.keys():
         original, built = (

@@ -6,16 +6,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_yolo.backends.gpu.engine.manifest import Sighting
+from edge_yolo.backends.gpu.engine.manifest import Observation
 from edge_yolo.backends.gpu.engine.shape_profile import Profile
-from edge_yolo.building.check.extras import require_same_shapes
 from edge_yolo.core.detections import Detections
+from edge_yolo.core.errors import CheckError
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.head import HeadSpec, ScoreRule
+from edge_yolo.core.masks import Masks
 from edge_yolo.core.settings import Settings
 from edge_yolo.core.spec import ModelSpec
 from edge_yolo.ops.fields import Floats, Outputs, view
 from edge_yolo.ops.letterbox import letterbox
+from edge_yolo.ops.nms import pairwise_iou
 from edge_yolo.ops.select import select
 
 if TYPE_CHECKING:
@@ -27,7 +29,7 @@ _SAMPLED = 2048
 
 def sight_onnx(
     onnx: bytes, spec: ModelSpec, profile: Profile, frames: Sequence[Frame], floor: float
-) -> list[Sighting]:
+) -> list[Observation]:
     """On ONNX Runtime, at the sizes at which an engine with this profile would run."""
     from edge_yolo.models.onnx.session import open_session, run_on_picture
 
@@ -45,7 +47,7 @@ def sight_onnx(
 
 def sight_engine(
     backend: "GpuBackend", profile: Profile, frames: Sequence[Frame], floor: float, raw_heads: bool
-) -> list[Sighting]:
+) -> list[Observation]:
     """Boxes come by the whole path that users' frames take: letterbox, engine, decode and NMS."""
     spec, settings, sightings = backend.spec, check_settings(floor, backend.spec), []
     for frame in frames:
@@ -65,7 +67,7 @@ def sight_engine(
     return sightings
 
 
-def boxes_of(sighting: Sighting) -> Floats:
+def boxes_of(sighting: Observation) -> Floats:
     return np.frombuffer(sighting.boxes, "<f4").reshape(-1, 6)
 
 
@@ -75,9 +77,9 @@ def check_settings(floor: float, spec: ModelSpec) -> Settings:
     return Settings(conf=floor, iou=0.7, max_det=listed, multi_label=True)
 
 
-def _sighting(found: Detections, floor: float, heads: dict[str, bytes]) -> Sighting:
+def _sighting(found: Detections, floor: float, heads: dict[str, bytes]) -> Observation:
     rows = np.column_stack([found.xyxy, found.confidence, found.class_id]).astype("<f4")
-    return Sighting(rows.tobytes(), float(found.confidence[-1]) if found.capped else floor, heads)
+    return Observation(rows.tobytes(), float(found.confidence[-1]) if found.capped else floor, heads)
 
 
 def _sample(head: HeadSpec, outputs: Outputs) -> dict[str, bytes]:
@@ -99,3 +101,37 @@ def _sample(head: HeadSpec, outputs: Outputs) -> dict[str, bytes]:
             parts.append(part)
         sampled[kind] = np.concatenate(parts).tobytes()
     return sampled
+
+
+_COMPARED = 9
+_SAME_BOX_IOU = 0.98
+# Both read one network, so only rounding lies between them. This is a share of the box, or radians.
+_LIMIT = 0.05
+
+
+def require_same_shapes(found: Detections, expected: Detections) -> None:
+    """The median decides, since two neighbouring cells can give one box and different shapes."""
+    overlaps = np.nan_to_num(pairwise_iou(found.xyxy[:_COMPARED], expected.xyxy))
+    overlaps *= found.class_id[:_COMPARED, None] == expected.class_id
+    pairs = [(row, int(line.argmax())) for row, line in enumerate(overlaps) if (line > _SAME_BOX_IOU).any()]
+    gaps = [_gap(found, expected, *pair) for pair in pairs]
+    if gaps and not np.median(gaps) <= _LIMIT:
+        shapes = "masks" if found.masks else "keypoints" if found.xywhr is None else "angles"
+        raise CheckError(
+            f"The GPU's kernels give other {shapes} than the CPU does from the same engine's outputs. "
+            "Use --backend cpu, and report a bug with what edge-yolo doctor prints."
+        )
+
+
+def _gap(found: Detections, expected: Detections, row: int, other: int) -> float:
+    if found.masks and expected.masks:
+        ours, theirs = (
+            Masks([m.patches[at]], m.size).full() for m, at in ((found.masks, row), (expected.masks, other))
+        )
+        return int((ours ^ theirs).sum()) / max(int(found.masks.crop(row).pixels.size), 1)
+    if found.keypoints is not None and expected.keypoints is not None:
+        side = float((found.xyxy[row, 2:] - found.xyxy[row, :2]).max())
+        errors = np.abs(found.keypoints[row] - expected.keypoints[other]) / (side, side, 1)
+        return float(errors.mean(axis=0).max())
+    assert found.xywhr is not None and expected.xywhr is not None
+    return abs(float(found.xywhr[row, 4] - expected.xywhr[other, 4]))

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING
 import cv2
 import numpy as np
 
-from edge_yolo.backends.gpu.engine.manifest import CheckReport, Manifest, Sighting, StoredCheck
+from edge_yolo.backends.gpu.engine.manifest import CheckReport, Manifest, Observation, StoredCheck, Target
 from edge_yolo.backends.gpu.engine.shape_profile import Profile
-from edge_yolo.backends.gpu.engine.target import Target
 from edge_yolo.building.check.compare import compare, faults_in, floor_for
 from edge_yolo.building.check.sight import boxes_of, sight_engine, sight_onnx
 from edge_yolo.core.errors import CheckError, InputError, ModelError
@@ -79,7 +78,7 @@ def first_load_is_due(manifest: Manifest, machine: Target) -> bool:
 def check_first_load(backend: "GpuBackend", manifest: Manifest, machine: Target, path: Path) -> None:
     """For an engine built with no GPU. A pass is noted in the cache, since `path` may be read-only."""
     assert manifest.first_load_check
-    expected: Sequence[Sighting] = manifest.first_load_check.expected
+    expected: Sequence[Observation] = manifest.first_load_check.expected
     conf, frames = manifest.spec.defaults.conf, _decoded(manifest.first_load_check.jpegs)
     log.info("%s has not run on this GPU before, so it is checked now", path)
     seen = sight_engine(

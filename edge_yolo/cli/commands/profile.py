@@ -11,11 +11,11 @@ from edge_yolo.cli.output import (
     Failures,
     json_text,
     printable,
+    progress_bar,
     refuse_media_name,
     stdout_unless_taken,
     write_reports,
 )
-from edge_yolo.cli.progress import progress_bar
 from edge_yolo.core.errors import CheckError
 from edge_yolo.core.outputs import refuse_overwriting
 

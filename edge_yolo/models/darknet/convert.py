@@ -5,10 +5,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from edge_yolo.core.errors import InputError, ModelError
-from edge_yolo.core.head import ScoreRule
+from edge_yolo.core.head import ScoreRule, WordTree
 from edge_yolo.core.names import load_names
-from edge_yolo.core.spec_check import first_fault
-from edge_yolo.core.tree import WordTree
+from edge_yolo.core.spec import first_fault
 from edge_yolo.models.darknet.cfg import read_cfg
 from edge_yolo.models.darknet.files import find_names, find_tree
 from edge_yolo.models.darknet.fork import nms_notes, resize_rule

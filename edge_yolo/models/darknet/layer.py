@@ -9,7 +9,7 @@ from edge_yolo.models.darknet.weights import Parameters
 from edge_yolo.models.darknet.writer import ACTIVATIONS, Writer
 
 
-class Shape(NamedTuple):
+class LayerShape(NamedTuple):
     channels: int
     height: int
     width: int
@@ -30,7 +30,7 @@ class Layer:
         """`earlier` begins with the input, so Darknet's layer n is earlier[n + 1]."""
         self.section = section
         self.sources: list[Layer] = list(earlier[-1:])
-        self.shape: Shape = earlier[-1].shape if earlier else Shape(0, 0, 0)  # of the output
+        self.shape: LayerShape = earlier[-1].shape if earlier else LayerShape(0, 0, 0)  # of the output
         self.stride: Fraction = earlier[-1].stride if earlier else Fraction(1)  # in input pixels
         self.configure(earlier)
         if min(self.shape) < 1:
@@ -65,6 +65,6 @@ class Layer:
     def slide(self, channels: int, window: int, step: int, total_padding: int) -> None:
         """Take the shape that a sliding window gives."""
         height, width = ((side + total_padding - window) // step + 1 for side in self.shape[1:])
-        self.shape, self.stride = Shape(channels, height, width), self.stride * step
+        self.shape, self.stride = LayerShape(channels, height, width), self.stride * step
         if not -step <= total_padding - window < 0:
             self.rigid = "has padding that puts its grid out of proportion to the input"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edge_yolo.models.darknet.layer import Layer, Shape
+from edge_yolo.models.darknet.layer import Layer, LayerShape
 from edge_yolo.models.darknet.weights import Parameters
 from edge_yolo.models.darknet.writer import Writer
 from edge_yolo.ops.fields import Floats
@@ -73,7 +73,7 @@ class Connected(_Filters):
     rigid = "has a weight for every position of its input"
 
     def configure(self, earlier: Sequence[Layer]) -> None:
-        inputs, self.shape = math.prod(self.shape), Shape(self.section.count("output", 1), 1, 1)
+        inputs, self.shape = math.prod(self.shape), LayerShape(self.section.count("output", 1), 1, 1)
         self.expect_filters(inputs)
 
     def write(self, graph: Writer, inputs: list[str], parameters: Parameters) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from edge_yolo.models.darknet.layer import Layer, Shape
+from edge_yolo.models.darknet.layer import Layer, LayerShape
 from edge_yolo.models.darknet.weights import Parameters
 from edge_yolo.models.darknet.writer import Writer
 from edge_yolo.models.model import INPUT_NAME
@@ -14,7 +14,7 @@ class Input(Layer):
     """[net]. Frames always arrive in colour, so a grey network gets their luma."""
 
     def configure(self, earlier: Sequence[Layer]) -> None:
-        self.shape = Shape(*map(self.section.count, ("channels", "height", "width")))
+        self.shape = LayerShape(*map(self.section.count, ("channels", "height", "width")))
         if self.shape.channels not in (1, 3):
             raise self.section.error("must have channels=3 or 1: edge-yolo feeds colour or grey.", "channels")
 
@@ -31,7 +31,7 @@ class Crop(Layer):
 
     def configure(self, earlier: Sequence[Layer]) -> None:
         source = self.shape
-        self.shape = Shape(source.channels, *map(self.section.count, ("crop_height", "crop_width")))
+        self.shape = LayerShape(source.channels, *map(self.section.count, ("crop_height", "crop_width")))
         self.adjusts = not self.section.flag("noadjust")
         if self.shape.height > source.height or self.shape.width > source.width:
             raise self.section.error(f"cannot cut {self.shape} out of {source}. Make the crop smaller.")
@@ -70,7 +70,7 @@ class Upsample(Layer):
     def configure(self, earlier: Sequence[Layer]) -> None:
         self.factor = self.section.count("stride", 2)
         channels, height, width = self.shape
-        self.shape = Shape(channels, height * self.factor, width * self.factor)
+        self.shape = LayerShape(channels, height * self.factor, width * self.factor)
         self.stride /= self.factor
 
     def write(self, graph: Writer, inputs: list[str], parameters: Parameters) -> str:
@@ -93,7 +93,7 @@ class Reorg(Layer):
             raise self.section.error(
                 f"cannot regroup {self.shape}: its stride must divide the sides, and its square the channels."
             )
-        self.shape = Shape(channels * step**2, height // step, width // step)
+        self.shape = LayerShape(channels * step**2, height // step, width // step)
         self.stride *= step
 
     def write(self, graph: Writer, inputs: list[str], parameters: Parameters) -> str:

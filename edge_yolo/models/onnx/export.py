@@ -9,10 +9,10 @@ import onnx
 from msgspec.structs import replace
 from onnx.helper import make_node
 
-from edge_yolo.core.errors import ModelError
+from edge_yolo.core.errors import InputError, ModelError
 from edge_yolo.core.head import HeadSpec, Task
 from edge_yolo.core.limits import check_network_size
-from edge_yolo.core.spec import SPEC_METADATA_KEY, ModelSpec, Size
+from edge_yolo.core.spec import SPEC_METADATA_KEY, ModelSpec, Size, damaged_spec
 from edge_yolo.models.layouts.families import family_spec
 from edge_yolo.models.layouts.grids import Grid, raw_branched_head, raw_head
 from edge_yolo.models.layouts.hints import Hints
@@ -24,13 +24,12 @@ from edge_yolo.models.onnx.builtin_nms import BuiltInSelection, split_selection
 from edge_yolo.models.onnx.fit import Freed, freed
 from edge_yolo.models.onnx.heads import feature_maps, find_heads, joined_heads, split_prototypes
 from edge_yolo.models.onnx.loading import normalised
-from edge_yolo.models.onnx.naming import family_of
 from edge_yolo.models.onnx.network import Network, Shape, float_tensor, rewired
-from edge_yolo.models.onnx.recognise import recognise
+from edge_yolo.models.onnx.recognise import family_of, recognise
 from edge_yolo.models.onnx.session import RunError
-from edge_yolo.models.onnx.stored import stored_model
 from edge_yolo.models.onnx.tables import classes_are_assumed, is_decoded_table, require_plausible_table
 from edge_yolo.models.onnx.tail import Tail
+from edge_yolo.ops.packed_head import reach
 
 _USUAL_SIZE = 640, 640
 _EXTRAS = {"detect": "", "pose": " and keypoints", "segment": " and mask weights", "obb": " and angles"}
@@ -201,3 +200,32 @@ def _freedom_note(free: Freed, multiple: int) -> str:
     size = f"other multiples of {multiple}" if free.resizable else "the exported size only"
     batches = "in batches too" if free.batchable else "one frame at a time"
     return f"Trial runs of the cut network work at {size}, {batches}."
+
+
+def stored_model(proto: onnx.ModelProto, spec_json: str, path: Path) -> Model:
+    spec = ModelSpec.from_json(spec_json, path)
+    try:
+        _trial_run(Network(proto), spec)
+    except InputError as error:
+        raise damaged_spec(path, f"it does not suit the graph: {str(error).rstrip('.')}") from None
+    return Model(proto, spec)
+
+
+def _trial_run(network: Network, spec: ModelSpec) -> None:
+    if network.inputs != [INPUT_NAME]:
+        raise RunError(f"the inputs are {network.inputs}")
+    declared = network.proto.graph.input[0].type.tensor_type
+    height, width = (dim.dim_value for dim in declared.shape.dim[2:])
+    if height and width:  # it was written for one frame size
+        if height > spec.input.height or width > spec.input.width:
+            raise RunError(f"the input is {height}x{width}")
+        spec = spec.resized(height, width)
+    picture = np.zeros((1, 3, *spec.input.size), onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type))
+    outputs = network.runner()({INPUT_NAME: picture})
+    for name, needed in reach(spec.head).items():
+        if name not in outputs or np.size(outputs[name]) < needed:
+            raise RunError(f"there is no output {name!r} of {needed:,} values")
+    for level in spec.head.levels if spec.input.multiple else ():
+        for field in level.fields.values():
+            if outputs[field.tensor].shape[2:] != (level.rows, level.columns):
+                raise RunError(f"{field.tensor!r} is no grid of {level.rows}x{level.columns}")

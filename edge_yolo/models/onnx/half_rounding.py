@@ -13,7 +13,7 @@ _PROBE = """<ir_version: 9, opset_import: ["": 19]>
 probe (float16[1] x, float16 scale) => (uint8[1] y) { y = QuantizeLinear(x, scale) }"""
 
 
-def rounding_rightly(content: bytes) -> bytes:
+def with_half_rounding_fixed(content: bytes) -> bytes:
     """The same model, with its FP16 Q/DQ computed in FP32 if this ONNX Runtime needs that."""
     if not _truncates():
         return content

@@ -1,16 +1,20 @@
 """Which HeadSpec an export's tail computes. Shapes suggest the candidates, and running the tail decides."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import product
 
 import numpy as np
 from msgspec.structs import replace
 
-from edge_yolo.core.head import BoxRule, HeadSpec, Prototypes, ScoreRule
+from edge_yolo.core.head import BoxRule, ExtraRule, HeadSpec, Prototypes, ScoreRule
 from edge_yolo.core.spec import Size
 from edge_yolo.models.layouts.families import FAMILIES, Anchors, Family
 from edge_yolo.models.layouts.grids import Grid, anchored_head, branched_heads
+from edge_yolo.models.layouts.hints import Hints
+from edge_yolo.models.layouts.metadata import Metadata
 from edge_yolo.models.layouts.tasks import possible_extras, with_extra
+from edge_yolo.models.onnx.network import Network, attributes
 from edge_yolo.models.onnx.tail import Tail
 from edge_yolo.ops.fields import Floats
 
@@ -88,3 +92,30 @@ def _anchored_with_extras(
 
 def _centre_x(boxes_xyxy: Floats) -> Floats:
     return (boxes_xyxy[:, 0] + boxes_xyxy[:, 2]) / np.float32(2)
+
+
+def family_of(head: HeadSpec, trunk: Network, metadata: Metadata, hints: Hints) -> str:
+    """The spec's or the metadata's word is taken only for a family that has this very head."""
+    described = re.search(r"yolov?\d+", str(metadata.get("description", "")).lower())
+    for claim in (hints.family, described and described[0]):
+        if claim and claim in FAMILIES and FAMILIES[claim].box_rule is head.box_rule:
+            return claim
+    if head.box_rule is BoxRule.CELL_EXP:
+        return "yolox"
+    if head.box_rule is BoxRule.ANCHOR_EXP:
+        if head.score_rule is ScoreRule.SOFTMAX:
+            return "yolov2"
+        return "yolov3" if head.levels[0].centre_gain == 1 else "yolov4"
+    if head.extra and head.extra.rule is ExtraRule.POINTS_ANCHORED:
+        return "yolov5"  # its face models pool as YOLOv7 does
+    if head.box_rule is BoxRule.ANCHOR_SQUARE:
+        pools = (attributes(node) for node in trunk.nodes if node.op_type == "MaxPool")
+        return "yolov7" if any(pool.get("strides") == [2, 2] for pool in pools) else "yolov5"
+    attends = any(node.op_type == "Softmax" for node in trunk.nodes)
+    if head.bins == 1:
+        return "yolo26" if attends or not head.nms else "yolov6"
+    if not head.nms:
+        return "yolov10"
+    if not attends:
+        return "yolov8"
+    return "yolo11" if any(node.op_type == "MaxPool" for node in trunk.nodes) else "yolo12"

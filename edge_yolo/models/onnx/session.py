@@ -32,9 +32,9 @@ def open_session(
     """A CPU session. 0 threads means one for each core. `profile_to` is a scratch file's prefix."""
     onnxruntime = load_onnxruntime()
     if b"QuantizeLinear" in content:
-        from edge_yolo.models.onnx.half_rounding import rounding_rightly
+        from edge_yolo.models.onnx.half_rounding import with_half_rounding_fixed
 
-        content = rounding_rightly(content)
+        content = with_half_rounding_fixed(content)
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # failures arrive as exceptions
     options.intra_op_num_threads = threads

@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, ge
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from edge_yolo.service.sinks.outlet import Outlet
+from edge_yolo.service.sinks.sink import Outlet
 from edge_yolo.streaming.feeds import Feed
 from edge_yolo.streaming.result import Report
 
@@ -59,7 +59,7 @@ class Panel:
         }
 
 
-class Board(Collector):
+class Dashboard(Collector):
     """`add` runs between detections and keeps only references; the figures are worked out when asked for."""
 
     def __init__(

@@ -16,9 +16,8 @@ from aiohttp.typedefs import Handler
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.log import log
 from edge_yolo.service.page.access import Access
-from edge_yolo.service.page.dashboard import Board
-from edge_yolo.service.sinks.outlet import Outlet
-from edge_yolo.service.sinks.sink import Sink
+from edge_yolo.service.page.dashboard import Dashboard
+from edge_yolo.service.sinks.sink import Outlet, Sink
 from edge_yolo.streaming.feeds import Feed
 from edge_yolo.streaming.result import Report
 
@@ -52,7 +51,7 @@ class PageSink(Sink):
             ) from None
 
     def open(self, feeds: Sequence[Feed], outlets: Sequence[Outlet[Any]], backend: str) -> None:
-        self._board = Board(feeds, outlets, self._model, backend)
+        self._dashboard = Dashboard(feeds, outlets, self._model, backend)
         self._loop, self._closing = asyncio.new_event_loop(), asyncio.Event()
         self._painter = ThreadPoolExecutor(1, "edge-yolo-draw")
         self._thread = threading.Thread(target=self._run, name="edge-yolo-page", daemon=True)
@@ -61,7 +60,7 @@ class PageSink(Sink):
         log.info("the page is at http://%s:%d/", host, self._socket.getsockname()[1])
 
     def add(self, report: Report) -> None:
-        self._board.add(report)
+        self._dashboard.add(report)
 
     def close(self) -> None:
         thread, self._thread = self._thread, None
@@ -112,23 +111,24 @@ class PageSink(Sink):
         )
 
     async def _status(self, request: web.Request) -> web.Response:
-        return web.json_response(self._board.status())
+        return web.json_response(self._dashboard.status())
 
     async def _metrics(self, request: web.Request) -> web.Response:
         return web.Response(
-            body=self._board.metrics(), headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
+            body=self._dashboard.metrics(),
+            headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"},
         )
 
     async def _health(self, request: web.Request) -> web.Response:
-        faults = self._board.faults()
+        faults = self._dashboard.faults()
         return web.json_response({"ok": not faults, "faults": faults}, status=503 if faults else 200)
 
     async def _picture(self, request: web.Request) -> web.Response:
         """Nothing is drawn or encoded until someone asks."""
         number = int(request.match_info["number"])
-        if number >= len(self._board.panels):
+        if number >= len(self._dashboard.panels):
             return web.Response(status=404, text="There is no such camera.\n")
-        panel, now_s = self._board.panels[number], time.monotonic()
+        panel, now_s = self._dashboard.panels[number], time.monotonic()
         report, kept = panel.newest, self._pictures.get(number)
         if report is None or panel.feed.state == "down":
             return web.Response(status=503, text="This camera has no picture now.\n")

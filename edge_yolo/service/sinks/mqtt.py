@@ -14,12 +14,9 @@ from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote
 
 from edge_yolo.core.addresses import Address
-from edge_yolo.core.errors import InputError
+from edge_yolo.core.errors import InputError, require_extra
 from edge_yolo.core.log import log
-from edge_yolo.core.optional import require_extra
-from edge_yolo.service.sinks.naming import plain_names
-from edge_yolo.service.sinks.outlet import Outlet
-from edge_yolo.service.sinks.sink import Sink
+from edge_yolo.service.sinks.sink import Outlet, Sink, plain_names
 from edge_yolo.streaming.camera_feed import CameraFeed
 from edge_yolo.streaming.feeds import Feed, State
 from edge_yolo.streaming.result import Report

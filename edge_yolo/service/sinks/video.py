@@ -10,9 +10,7 @@ from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import file_identity, require_writable
 from edge_yolo.core.spec import Size
 from edge_yolo.media.video_writer import VideoWriter
-from edge_yolo.service.sinks.naming import plain_names
-from edge_yolo.service.sinks.outlet import Outlet
-from edge_yolo.service.sinks.sink import FRAME_BACKLOG, VIDEO_FINISH_S, Sink
+from edge_yolo.service.sinks.sink import FRAME_BACKLOG, VIDEO_FINISH_S, Outlet, Sink, plain_names
 from edge_yolo.streaming.result import Report
 
 SEGMENT_S = 600.0

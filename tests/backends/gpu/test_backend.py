@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from onnx import TensorProto, helper
 
 from edge_yolo import Detector
-from edge_yolo.backends.gpu import launcher as gpu_launcher
+from edge_yolo.backends.gpu import launcher
 from edge_yolo.backends.gpu.backend import GpuBackend
 from edge_yolo.backends.gpu.cuda.device import Device
 from edge_yolo.backends.gpu.engine.builder import build_plan
@@ -85,7 +85,7 @@ def test_a_failed_capture_falls_back_and_says_so_once(gpu, device, monkeypatch, 
 
 
 def test_graphs_and_contexts_are_bounded_over_many_shapes(simulated_gpu, device, monkeypatch):
-    monkeypatch.setattr(gpu_launcher, "MAX_SHAPES", 2)
+    monkeypatch.setattr(launcher, "MAX_SHAPES", 2)
     made, new_context = [], Engine.new_context
     monkeypatch.setattr(Engine, "new_context", lambda engine: made.append(1) or new_context(engine))
     backend = gpu_backend(device, small_model())
@@ -196,7 +196,7 @@ def test_an_interrupted_submission_leaves_the_backend_usable(device, monkeypatch
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    for owner, step in ((Context, "enqueue"), (gpu_launcher.Launcher, "launch")):
+    for owner, step in ((Context, "enqueue"), (launcher.Launcher, "launch")):
         with monkeypatch.context() as patch:
             patch.setattr(owner, step, interrupt)
             for _ in range(backend.depth):

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from edge_yolo import Detector, Frame, InputError
-from edge_yolo.backends.gpu.cuda import extras
+from edge_yolo.backends.gpu.cuda import selection
 from edge_yolo.backends.gpu.launcher import Launcher
 from edge_yolo.core.settings import Settings
 from edge_yolo.models.layouts.hints import Hints
@@ -44,8 +44,8 @@ def test_every_rule_in_a_batch_as_max_det_grows(device, tmp_path, kind):
 def test_masks_are_mixed_on_the_gpu_until_the_prototypes_are_less(
     device, tmp_path, monkeypatch, max_det, on_host
 ):
-    calls, mix = [], extras.mask_logits
-    monkeypatch.setattr(extras, "mask_logits", lambda *arguments: calls.append(1) or mix(*arguments))
+    calls, mix = [], selection.mask_logits
+    monkeypatch.setattr(selection, "mask_logits", lambda *arguments: calls.append(1) or mix(*arguments))
     model, settings = model_of("seg8", tmp_path), Settings(conf=0.05, max_det=max_det)
     with closing(gpu_backend(device, model)) as backend:
         assert_same_shapes(backend.detect([picture()], settings)[0], Reference(model)(picture(), settings))

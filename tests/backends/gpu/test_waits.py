@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import edge_yolo
-from edge_yolo.backends.gpu import launcher as gpu_launcher
+from edge_yolo.backends.gpu import launcher
 from edge_yolo.backends.gpu.cuda.device import Device
 from edge_yolo.backends.gpu.cuda.driver import pycuda
 from edge_yolo.backends.gpu.cuda.streams import Event, Stream
@@ -40,7 +40,7 @@ assert WAITS
 
 def exercise(device, patch):
     model, settings = small_model(), Settings()
-    patch.setattr(gpu_launcher, "MAX_SHAPES", 2)
+    patch.setattr(launcher, "MAX_SHAPES", 2)
     frames = [picture(160, width) for width in (30, 60, 90)]
     onnx, profile = fixed(model, 1, None).SerializeToString(), Profile.choose(model.spec.input, True, 1)
     Engine(build_plan(onnx, profile, "fp32", device).plan, device).close()
@@ -66,7 +66,7 @@ def exercise(device, patch):
         profiled.run(listening.set, Recorder())
         (plane,) = profiled.run(backend.resident, frames[0]).planes
         assert ctypes.string_at(plane.address, len(pixels)) == pixels
-    for owner, step in ((gpu_launcher.Launcher, "launch"), (Context, "enqueue")):
+    for owner, step in ((launcher.Launcher, "launch"), (Context, "enqueue")):
         with closing(gpu_backend(device, model)) as backend, patch.context() as failing:
             failing.setattr(owner, step, lambda *_: 1 / 0)
             with pytest.raises(ZeroDivisionError):

@@ -1,22 +1,53 @@
-"""The loaded kernels."""
+"""The loaded kernels, and their arguments as the structs in plugins/ lay them out."""
 
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 from numpy.typing import NDArray
 
 from edge_yolo.backends.gpu.cuda.compiler import compiled_kernels
 from edge_yolo.backends.gpu.cuda.device import Device
 from edge_yolo.backends.gpu.cuda.driver import pycuda
-from edge_yolo.backends.gpu.cuda.layout import (
-    DECODE_BLOCK,
-    EXTRAS_BLOCK,
-    LETTERBOX_BLOCK,
-    LETTERBOX_JOB,
-    NMS_BLOCK,
-    SELECT_JOB,
-)
 from edge_yolo.backends.gpu.cuda.streams import Stream
+from edge_yolo.ops.packed_head import EXTRA, HEAD, MAX_TENSORS, scalars
+
+LETTERBOX_BLOCK = (64, 4, 1)
+DECODE_BLOCK = (256, 1, 1)
+NMS_BLOCK = (1024, 1, 1)
+EXTRAS_BLOCK = (256, 1, 1)
+EXTRAS_BLOCKS = 16
+GAUSSIAN_BYTES = 32
+
+ELEMENTS = tuple(np.dtype(name) for name in ("float32", "float16", "int32", "int64"))
+
+CHANNEL = np.dtype([("origin", "u8"), *scalars("i8", "row_step pixel_step")])
+SOURCE = np.dtype(
+    [("channels", CHANNEL, (3,)), ("yuv_to_bgr", "f4", (3, 4)), *scalars("i4", "is_yuv chroma_ties_to_even")]
+)
+LETTERBOX_JOB = np.dtype(
+    [
+        *scalars("u8", "sources taps tensor"),
+        *scalars("i4", "taps_per_frame height width is_half is_rgb"),
+        *scalars("f4", "pad scale"),
+    ],
+    align=True,
+)
+TENSOR = np.dtype([("values", "u8"), *scalars("i4", "frame_step element")])
+EXTRA_ROWS = np.dtype([("values", "u8"), ("rows", "i4")], align=True)
+SELECT_JOB = np.dtype(
+    [
+        *scalars("u8", "thresholds wanted tree key_counts keys boxes kept_keys kept_boxes"),
+        *scalars("u8", "out_counts out_overflowed out_boxes out_scores out_labels"),
+        *scalars("u8", "ranked out_extras out_logits"),
+        *scalars("i4", "rows clears_unused_rows"),
+        ("tensors", TENSOR, (MAX_TENSORS,)),
+        ("head", HEAD),
+        ("extra", EXTRA),
+    ],
+    align=True,
+)
+
 
 KernelName = Literal["letterbox", "decode", "nms", "extras"]
 _SIGNATURES = {

@@ -8,8 +8,7 @@ from numpy.typing import DTypeLike
 
 from edge_yolo.backends.gpu.cuda.device import Device
 from edge_yolo.backends.gpu.cuda.frames import Staging, borrow
-from edge_yolo.backends.gpu.cuda.kernels import Kernels
-from edge_yolo.backends.gpu.cuda.layout import LETTERBOX_BLOCK, LETTERBOX_JOB, SOURCE
+from edge_yolo.backends.gpu.cuda.kernels import LETTERBOX_BLOCK, LETTERBOX_JOB, SOURCE, Kernels
 from edge_yolo.backends.gpu.cuda.memory import Mirror
 from edge_yolo.backends.gpu.cuda.streams import Stream
 from edge_yolo.backends.gpu.cuda.taps import Resampling, resampling

@@ -5,17 +5,42 @@ from typing import Literal
 
 import msgspec
 
+from edge_yolo.backends.gpu.cuda.device import Device
+from edge_yolo.backends.gpu.engine.bindings import tensorrt_version
 from edge_yolo.backends.gpu.engine.shape_profile import Profile
-from edge_yolo.backends.gpu.engine.target import Target
 from edge_yolo.core.errors import ModelError
-from edge_yolo.core.files import read_text
+from edge_yolo.core.files import read_text, sha256
 from edge_yolo.core.limits import MAX_FILE_BYTES
 from edge_yolo.core.spec import JSON_ERRORS, SPEC_VERSION, ModelSpec
+
+
+def gpu_name(device: Device) -> str:
+    return "{} (compute capability {}.{})".format(device.name, *device.compute_capability)
+
+
+class Target(msgspec.Struct, frozen=True):
+    tensorrt: str
+    gpu: str | None  # None: TensorRT-RTX built it with no GPU, for any of Ampere or later that it supports
+
+    @classmethod
+    def here(cls, device: Device | None) -> "Target":
+        return cls(tensorrt_version(), gpu_name(device) if device else None)
+
+    @property
+    def digest(self) -> str:
+        return sha256(msgspec.json.encode(self))[:32]
+
+    def runs_on(self, machine: "Target") -> bool:
+        return self.tensorrt == machine.tensorrt and self.gpu in (None, machine.gpu)
+
+    def __str__(self) -> str:
+        return f"{self.tensorrt} on {self.gpu}" if self.gpu else self.tensorrt
+
 
 MANIFEST_VERSION = 1
 
 
-class Sighting(msgspec.Struct, frozen=True):
+class Observation(msgspec.Struct, frozen=True):
     """What a model made of one picture. Arrays are little-endian float32."""
 
     boxes: bytes  # rows of x1, y1, x2, y2, score, class; best first
@@ -31,7 +56,7 @@ class StoredCheck(msgspec.Struct, frozen=True):
     """Small pictures and the original model's results on them, to check an engine where it first runs."""
 
     jpegs: tuple[bytes, ...]
-    expected: tuple[Sighting, ...]
+    expected: tuple[Observation, ...]
 
     def __post_init__(self) -> None:
         if not 0 < len(self.jpegs) == len(self.expected):

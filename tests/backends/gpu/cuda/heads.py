@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edge_yolo.core.head import BoxRule, Field, HeadSpec, Level, ScoreRule
-from edge_yolo.core.tree import WordTree
+from edge_yolo.core.head import BoxRule, Field, HeadSpec, Level, ScoreRule, WordTree
 
 # Three roots, a run of 40 siblings that is wider than a warp, and four levels.
 PARENTS = (-1, -1, -1, *[0] * 40, 1, 1, 3, 3, 3, 43, 43, 45, 45)

@@ -7,7 +7,7 @@ import numpy as np
 from edge_yolo.backends.gpu.cuda.kernels import Kernels
 from edge_yolo.backends.gpu.cuda.letterbox import Letterbox
 from edge_yolo.backends.gpu.cuda.memory import DeviceBuffer
-from edge_yolo.backends.gpu.cuda.selection import DeviceTensor, Exchange, Selector
+from edge_yolo.backends.gpu.cuda.selection import DeviceTensor, SelectionBuffers, Selector
 from edge_yolo.backends.gpu.cuda.streams import Stream
 from edge_yolo.ops.select import Selection, select
 from tests.matching import unmatched
@@ -44,7 +44,7 @@ def selected(device, head, frames, settings):
             tensors[name] = DeviceTensor(buffer.address, values[0].size, values.dtype)
         selector, exchange = (
             Selector(head, len(frames), stream, resources),
-            Exchange(head, len(frames), resources),
+            SelectionBuffers(head, len(frames), resources),
         )
         exchange.load(settings, stream)
         job = selector.job(head, tensors, exchange)

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from edge_yolo.backends.gpu.cuda import compiler, layout
+from edge_yolo.backends.gpu.cuda import compiler, kernels
 from edge_yolo.core.errors import SetupError
 from edge_yolo.core.head import BoxRule, ExtraRule, ScoreRule
 from edge_yolo.core.settings import MAX_CANDIDATES
@@ -42,31 +42,31 @@ def test_nvcc_compiles_the_kernels(nvcc, capability):
 
 def test_python_and_cuda_agree_on_every_struct_and_constant(nvcc, tmp_path):
     structs = {
-        "Channel": layout.CHANNEL,
-        "Source": layout.SOURCE,
-        "LetterboxJob": layout.LETTERBOX_JOB,
-        "Tensor": layout.TENSOR,
-        "SelectJob": layout.SELECT_JOB,
+        "Channel": kernels.CHANNEL,
+        "Source": kernels.SOURCE,
+        "LetterboxJob": kernels.LETTERBOX_JOB,
+        "Tensor": kernels.TENSOR,
+        "SelectJob": kernels.SELECT_JOB,
         "Field": packed_head.FIELD,
         "Grid": packed_head.GRID,
         "Head": packed_head.HEAD,
         "Extra": packed_head.EXTRA,
-        "ExtraRows": layout.EXTRA_ROWS,
+        "ExtraRows": kernels.EXTRA_ROWS,
         "Thresholds": packed_head.THRESHOLDS,
     }
     facts = {
         "MAX_CANDIDATES": MAX_CANDIDATES,
         "WARP": packed_head.TILE,
-        "LETTERBOX_COLUMNS": layout.LETTERBOX_BLOCK[0],
-        "LETTERBOX_ROWS": layout.LETTERBOX_BLOCK[1],
-        "DECODE_THREADS": layout.DECODE_BLOCK[0],
-        "EXTRAS_THREADS": layout.EXTRAS_BLOCK[0],
-        "EXTRAS_BLOCKS": layout.EXTRAS_BLOCKS,
-        "sizeof(Gaussian)": layout.GAUSSIAN_BYTES,
+        "LETTERBOX_COLUMNS": kernels.LETTERBOX_BLOCK[0],
+        "LETTERBOX_ROWS": kernels.LETTERBOX_BLOCK[1],
+        "DECODE_THREADS": kernels.DECODE_BLOCK[0],
+        "EXTRAS_THREADS": kernels.EXTRAS_BLOCK[0],
+        "EXTRAS_BLOCKS": kernels.EXTRAS_BLOCKS,
+        "sizeof(Gaussian)": kernels.GAUSSIAN_BYTES,
         "sizeof(SelectJob) <= 4096": 1,
-        "NMS_THREADS": layout.NMS_BLOCK[0],
+        "NMS_THREADS": kernels.NMS_BLOCK[0],
         f"2 * MAX_CANDIDATES <= {packed_head.KEY_CAPACITY}": 1,
-        **{f"Element::{dtype.name.upper()}": index for index, dtype in enumerate(layout.ELEMENTS)},
+        **{f"Element::{dtype.name.upper()}": index for index, dtype in enumerate(kernels.ELEMENTS)},
         **{
             f"{rules.__name__}::{r.name}": i
             for rules in (BoxRule, ScoreRule, ExtraRule)

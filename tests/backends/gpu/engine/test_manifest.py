@@ -5,9 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from edge_yolo.backends.gpu.engine.manifest import CheckReport, Manifest, Sighting, StoredCheck
+from edge_yolo.backends.gpu.engine.manifest import CheckReport, Manifest, Observation, StoredCheck, Target
 from edge_yolo.backends.gpu.engine.shape_profile import Profile
-from edge_yolo.backends.gpu.engine.target import Target
 from edge_yolo.core.errors import ModelError
 from edge_yolo.core.files import sha256
 from edge_yolo.inspection import describe
@@ -31,7 +30,7 @@ def manifest():
         plan_sha256=sha256(b"plan"), source="m.onnx", target=Target("TensorRT 10.3", None), precision="fp16",
         post="kernel", profile=Profile.choose(spec.input, True, 2), weakly_typed=False, spec=spec,
         check=CheckReport(subject="onnx", threshold=0.2, score_shift=0, overlap=1, head_error=None, **counts),
-        first_load_check=StoredCheck((b"jpeg",), (Sighting(bytes(24), 0, {"box": bytes(8)}),)),
+        first_load_check=StoredCheck((b"jpeg",), (Observation(bytes(24), 0, {"box": bytes(8)}),)),
     )  # fmt: skip
 
 

@@ -2,7 +2,7 @@
 
 import time
 
-from edge_yolo.backends.gpu.engine import progress
+from edge_yolo.backends.gpu.engine import builder
 
 
 def build_until(shown):
@@ -19,8 +19,8 @@ def build_until(shown):
 
 
 def test_a_log_gets_the_longest_phase_now_and_then(monkeypatch, caplog):
-    monkeypatch.setattr(progress, "_LOG_EVERY_S", 0)
-    assert progress.watched(build_until(lambda: "Timing [tactics]: 7 of 40" in caplog.text))
+    monkeypatch.setattr(builder, "_LOG_EVERY_S", 0)
+    assert builder.watched(build_until(lambda: "Timing [tactics]: 7 of 40" in caplog.text))
 
 
 def test_a_terminal_gets_a_bar(monkeypatch, capsys):
@@ -32,4 +32,4 @@ def test_a_terminal_gets_a_bar(monkeypatch, capsys):
         drawn.append(capsys.readouterr().err)
         return all(text in "".join(drawn) for text in ("Timing [tactics]", "7/40"))
 
-    assert progress.watched(build_until(shown))
+    assert builder.watched(build_until(shown))

@@ -10,9 +10,9 @@ def _session(onnx):
     import onnxruntime
 
     if b"QuantizeLinear" in onnx:
-        from edge_yolo.models.onnx.half_rounding import rounding_rightly
+        from edge_yolo.models.onnx.half_rounding import with_half_rounding_fixed
 
-        onnx = rounding_rightly(onnx)
+        onnx = with_half_rounding_fixed(onnx)
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = 1  # tests run side by side
