@@ -9,9 +9,8 @@ import numpy as np
 
 from edge_yolo.accuracy.categories import CategoryMap, map_categories
 from edge_yolo.accuracy.evaluation import Evaluation
-from edge_yolo.accuracy.scoring import Flags, Found, map50_ignoring_classes, score
-from edge_yolo.accuracy.shape_scoring import ShapeScorer
-from edge_yolo.accuracy.v1_loss import require_v1
+from edge_yolo.accuracy.scoring import Flags, Found, ShapeScorer, map50_ignoring_classes, score
+from edge_yolo.accuracy.v1_loss import mean_v1_loss, require_v1
 from edge_yolo.core.detections import Detections
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import PathLike
@@ -81,8 +80,6 @@ def evaluate(
     _explain_low_score(evaluation)
     if v1_model is None:
         return evaluation
-    from edge_yolo.accuracy.dataset_loss import mean_v1_loss
-
     frames = _frames(dataset, on_error=lambda already_reported: None)
     return replace(evaluation, loss=mean_v1_loss(v1_model, frames, dataset, categories, evaluation.wanted))
 

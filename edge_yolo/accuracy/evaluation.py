@@ -1,7 +1,8 @@
-"""What an evaluation found, as figures."""
+"""What an evaluation found, as figures and as a page."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -18,10 +19,13 @@ from edge_yolo.accuracy.scoring import (
     Sweep,
     mean_precision,
 )
+from edge_yolo.accuracy.worst_images import worst_images
 from edge_yolo.core.settings import Settings
 from edge_yolo.datasets.dataset import DataSet
+from edge_yolo.reports.page import polyline, render
 
 EVALUATION_VERSION = 1
+_RECALLS = np.linspace(0, 1, 101)
 _SIZES = ("small", "medium", "large")
 
 
@@ -121,9 +125,43 @@ class Evaluation:
 
     def to_html(self) -> str:
         """A report that needs no other file. It reads the worst images again."""
-        from edge_yolo.accuracy.html_report import html_report
+        precision, sweep = self.scores.precision[..., 0], self.sweep
+        mean_curves = np.nanmean(precision, axis=2)
+        shown = np.unique(np.searchsorted(-sweep.conf, -np.linspace(0, 1, 200)).clip(max=len(sweep.conf) - 1))
+        return render(
+            "accuracy.html.jinja",
+            figures=self.to_dict(),
+            model_name=Path(self.model).name,
+            pr_curves={
+                "IoU 0.5": polyline(_RECALLS, mean_curves[IOU_50]),
+                "IoU 0.75": polyline(_RECALLS, mean_curves[IOU_75]),
+                "IoU 0.5 to 0.95": polyline(_RECALLS, mean_curves.mean(axis=0)),
+            },
+            threshold_curves={
+                name: polyline(sweep.conf[shown], values[shown])
+                for name, values in (
+                    ("precision", sweep.precision),
+                    ("recall", sweep.recall),
+                    ("F1", sweep.f1),
+                )
+            },
+            classes=[
+                (result, polyline(_RECALLS[::2], result.curve[::2]))
+                for result in sorted(self.per_class, key=lambda result: result.ap)
+            ],
+            worst=self._worst_images(),
+        )
 
-        return html_report(self)
+    def _worst_images(self) -> list[dict[str, Any]]:
+        """At the best threshold."""
+        return worst_images(
+            self.dataset,
+            self.found,
+            self.categories.names,
+            missed=self.wanted & (self.scores.found_at <= self.best_conf),
+            false=self.kept & ~self.scores.correct,
+            right=self.kept & self.scores.correct,
+        )
 
     def _sweep(self, picked: Flags, labels: int) -> Sweep:
         return Sweep.over(

@@ -1,14 +1,21 @@
-"""The sum-of-squares loss of the YOLOv1 paper, for one image."""
+"""The sum-of-squares loss of the YOLOv1 paper, for one image and for a data set."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from edge_yolo.accuracy.categories import CategoryMap
+from edge_yolo.accuracy.scoring import Flags
 from edge_yolo.core.errors import InputError
+from edge_yolo.core.frame import Frame
 from edge_yolo.core.head import BoxRule, HeadSpec
+from edge_yolo.datasets.dataset import DataSet
+from edge_yolo.models.prepare import Prepared
 from edge_yolo.ops.boxes import decode_boxes
 from edge_yolo.ops.fields import Outputs, view
+from edge_yolo.ops.letterbox import letterbox
 from edge_yolo.ops.nms import pairwise_iou
 
 COORDINATE_WEIGHT = 5.0
@@ -95,3 +102,28 @@ def _responsible_box(predicted: NDArray[np.float64], true: NDArray[np.float64]) 
 
 def _squared(errors: ArrayLike) -> float:
     return float(np.square(errors).sum())
+
+
+def mean_v1_loss(
+    model: Prepared, frames: Iterable[Frame], dataset: DataSet, categories: CategoryMap, wanted: Flags
+) -> dict[str, float]:
+    """Each term's mean over `frames`, whose indices are their images' numbers. `wanted` picks the labels."""
+    # Backends keep raw outputs to themselves, so this runs a session of its own.
+    from edge_yolo.models.onnx.session import open_session, run_on_picture
+
+    spec, session = model.spec, open_session(model.onnx)
+    class_of = {category: class_id for class_id, category in enumerate(categories.of_class.tolist())}
+    rows = np.flatnonzero(wanted)
+    rows = rows[np.argsort(dataset.image[rows], kind="stable")]
+    starts = np.searchsorted(dataset.image[rows], np.arange(len(dataset.paths) + 1))
+    losses = []
+    for frame in frames:
+        tensor, at = letterbox(frame, spec.input, spec.input.size)
+        outputs = run_on_picture(session, spec.head.tensors, tensor)
+        own = rows[starts[frame.index] : starts[frame.index + 1]]
+        gain = (at.width / at.source_width, at.height / at.source_height)
+        corner, extent = dataset.xywh[own, :2] * gain + (at.left, at.top), dataset.xywh[own, 2:] * gain
+        classes = [class_of[category] for category in dataset.class_id[own].tolist()]
+        losses.append(v1_loss(spec.head, outputs, np.hstack([corner, corner + extent]), classes))
+    mean = V1Loss(*np.mean(losses, axis=0).tolist())
+    return {**mean._asdict(), "total": mean.total}

@@ -1,5 +1,6 @@
 """COCO's annotation format."""
 
+import json
 import os
 import re
 from collections import Counter
@@ -99,9 +100,18 @@ def _parse(path: Path, kind: type[_Parsed]) -> _Parsed:
             f"{str(error).replace('$.', '')}."
         ) from None
     except (msgspec.DecodeError, RecursionError) as error:
-        offset = re.search(r"byte (\d+)", str(error))
-        line = text.encode().count(b"\n", 0, int(offset[1]) if offset else None) + 1
-        raise InputError(f"{path}, line {line}: not valid JSON: {error}. Export it again.") from None
+        raise InputError(f"{path}{_line_of_fault(text)}: not valid JSON: {error}. Export it again.") from None
+
+
+def _line_of_fault(text: str) -> str:
+    """msgspec gives the place only in words; the standard parser gives it as a number."""
+    try:
+        json.loads(text)
+    except json.JSONDecodeError as error:
+        return f", line {error.lineno}"
+    except (RecursionError, ValueError):
+        pass
+    return ""
 
 
 def _natural_order(given: Id) -> tuple[int, str]:

@@ -13,7 +13,7 @@ from edge_yolo.core.files import PathLike, read_text
 from edge_yolo.core.settings import Settings
 from edge_yolo.core.tracing import Stage
 from edge_yolo.profiling.passes import FrameTiming, Rate
-from edge_yolo.profiling.sensors import Reading, Sensors
+from edge_yolo.profiling.sensors import Reading, Sensors, Throttling
 
 VERSION = 1
 STAGES: tuple[str, ...] = (*get_args(Stage), "total")
@@ -51,7 +51,7 @@ class Hardware(Struct):
     cpu_mhz: float | None
     temperature_c: float | None  # the highest
     peak_memory_mb: float | None
-    throttling: list[str]
+    throttling: list[Throttling]
 
     @classmethod
     def of(

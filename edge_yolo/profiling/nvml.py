@@ -7,9 +7,9 @@ import pynvml
 
 from edge_yolo.backends.gpu.cuda.driver import pycuda
 from edge_yolo.core.errors import SetupError
-from edge_yolo.profiling.sensors import Reading
+from edge_yolo.profiling.sensors import Reading, Throttling
 
-_THROTTLING = {
+_THROTTLING: dict[Throttling, int] = {
     "heat": pynvml.nvmlClocksEventReasonSwThermalSlowdown | pynvml.nvmlClocksEventReasonHwThermalSlowdown,
     "the power limit": pynvml.nvmlClocksEventReasonSwPowerCap,
     "over-current": pynvml.nvmlClocksEventReasonHwPowerBrakeSlowdown,

@@ -23,10 +23,9 @@ from edge_yolo.profiling.figures import (
     read_earlier,
     stage_times,
 )
-from edge_yolo.profiling.jetson import JetsonSensors
 from edge_yolo.profiling.passes import Passes
 from edge_yolo.profiling.result import Profile
-from edge_yolo.profiling.sensors import Sensors, sampling
+from edge_yolo.profiling.sensors import JetsonSensors, Sensors, sampling
 from edge_yolo.profiling.summary import advice
 from edge_yolo.profiling.workload import Workload
 from edge_yolo.system.machine import is_jetson

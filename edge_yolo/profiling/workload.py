@@ -7,6 +7,7 @@ import time
 from collections.abc import Generator, Iterable
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from edge_yolo.core.errors import InputError
@@ -14,7 +15,7 @@ from edge_yolo.core.frame import Frame
 from edge_yolo.core.spec import Size
 from edge_yolo.media import scene
 from edge_yolo.media.cameras.camera import is_live
-from edge_yolo.media.sources import OnError, expand, frames, outline, report_or_raise
+from edge_yolo.media.sources import OnError, Source, expand, frames, outline, report_or_raise
 from edge_yolo.streaming.camera_feed import camera_feeds
 from edge_yolo.streaming.feeds import Feed
 
@@ -28,7 +29,7 @@ class Workload:
     def __init__(self, sources: Any = None, on_error: OnError | None = None) -> None:
         given = list(sources) if isinstance(sources, list | tuple) else [] if sources is None else [sources]
         named = [source for source in given if _is_name(source)]
-        self._on_error, self._reported = on_error, set[str]()
+        self._on_error, self._reported = on_error, set[Source]()
         self.cameras = camera_feeds(filter(is_live, named))
         self.files = expand([source for source in named if not is_live(source)], on_error)
         self._held = [
@@ -61,16 +62,17 @@ class Workload:
         while True:
             yield from self._held
             any_read, asked_s = False, time.monotonic()
-            with closing(frames(self.files, self._report_once)) as read:
-                for frame in read:
-                    yield replace(frame, decode_s=time.monotonic() - asked_s)
-                    any_read, asked_s = True, time.monotonic()
+            for file in self.files:
+                with closing(frames([file], partial(self._report_once, file))) as read:
+                    for frame in read:
+                        yield replace(frame, decode_s=time.monotonic() - asked_s)
+                        any_read, asked_s = True, time.monotonic()
             if not (any_read or self._held):
                 raise InputError("No source gives a frame, so there is nothing to profile.")
 
-    def _report_once(self, error: InputError) -> None:
-        if str(error) not in self._reported:
-            self._reported.add(str(error))
+    def _report_once(self, file: Source, error: InputError) -> None:
+        if file not in self._reported:
+            self._reported.add(file)
             report_or_raise(error, self._on_error)
 
 

@@ -6,9 +6,8 @@ import pytest
 import edge_yolo
 from edge_yolo.profiling import summary
 from edge_yolo.profiling.figures import Hardware
-from edge_yolo.profiling.jetson import JetsonSensors
 from edge_yolo.profiling.passes import Rate
-from edge_yolo.profiling.sensors import Reading
+from edge_yolo.profiling.sensors import JetsonSensors, Reading
 from tests.backends.backends import picture, small_model_path
 from tests.profiling.boards import BOARDS, write_files
 

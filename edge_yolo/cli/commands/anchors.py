@@ -38,8 +38,7 @@ def command(
 
     Sizes are in pixels of the network's input: 640x640, unless --imgsz or --model says otherwise.
     """
-    from edge_yolo.datasets.anchor_plot import plot_anchors
-    from edge_yolo.datasets.anchors import model_anchors, study_anchors
+    from edge_yolo.datasets.anchors import model_anchors, plot_anchors, study_anchors
     from edge_yolo.datasets.reader import read_dataset
     from edge_yolo.media.images import encode_image
     from edge_yolo.models.layouts.hints import gather_hints
