@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from edge_yolo import Detections, Detector
 from edge_yolo.accuracy.categories import map_categories
-from edge_yolo.accuracy.scoring import Found, score
+from edge_yolo.accuracy.scoring import Predictions, score
 from edge_yolo.datasets.dataset import DataSet
 from edge_yolo.datasets.reader import read_dataset
 from edge_yolo.media.images import read_image
@@ -76,7 +76,7 @@ def timed(detector: Detector, pictures: Sequence[Any]) -> Iterator[tuple[Detecti
 def measure(detector: Detector, pictures: Sequence[Any], labels: DataSet) -> Figures:
     categories = map_categories(detector.spec, labels)
     results, seconds = zip(*timed(detector, pictures), strict=True)
-    found = Found.of(enumerate(map(categories.scored, results)), categories.of_class)
+    found = Predictions.of(enumerate(map(categories.scored, results)), categories.of_class)
     scored = np.isin(labels.class_id, categories.of_class)
     scores = score(labels, scored, found, len(categories.names))
     hits = scores.correct.sum()

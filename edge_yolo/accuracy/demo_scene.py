@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edge_yolo.accuracy.scoring import IOU_50, Found, mean_precision, score
+from edge_yolo.accuracy.scoring import IOU_50, Predictions, mean_precision, score
 from edge_yolo.core.spec import Size
 from edge_yolo.datasets.dataset import DataSet
 from edge_yolo.detector import Detector
@@ -19,7 +19,9 @@ def scene_accuracy(detector: Detector, seeds: Iterable[int], size: Size = SIZE) 
         for seed in seeds
         for frame, truth in scene_frames(seed, 1, size)
     ]
-    true, found = (Found.of(enumerate(side), np.arange(len(NAMES))) for side in zip(*results, strict=True))
+    true, found = (
+        Predictions.of(enumerate(side), np.arange(len(NAMES))) for side in zip(*results, strict=True)
+    )
     every = np.ones(len(true.image), bool)
     labels = DataSet(
         origin=Path("demo"),

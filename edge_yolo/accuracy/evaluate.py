@@ -9,7 +9,7 @@ import numpy as np
 
 from edge_yolo.accuracy.categories import CategoryMap, map_categories
 from edge_yolo.accuracy.evaluation import Evaluation
-from edge_yolo.accuracy.scoring import Flags, Found, ShapeScorer, map50_ignoring_classes, score
+from edge_yolo.accuracy.scoring import Flags, MaskOrKeypointScorer, Predictions, map50_ignoring_classes, score
 from edge_yolo.accuracy.v1_loss import mean_v1_loss, require_v1
 from edge_yolo.core.detections import Detections
 from edge_yolo.core.errors import InputError
@@ -57,8 +57,8 @@ def evaluate(
     v1_model = _prepared_v1(model, keywords) if loss else None
     with Detector(model, **keywords) as detector:
         categories = map_categories(detector.spec, dataset, detector.settings.classes)
-        shapes = ShapeScorer.of(detector.spec.head, dataset)
-        found, read = _detect(detector, dataset, categories, shapes, on_error, on_progress)
+        task_scorer = MaskOrKeypointScorer.of(detector.spec.head, dataset)
+        found, read = _detect(detector, dataset, categories, task_scorer, on_error, on_progress)
     scored = read[dataset.image] & np.isin(dataset.class_id, categories.of_class)
     if not (scored & ~dataset.crowd).any():
         raise InputError(
@@ -75,7 +75,7 @@ def evaluate(
         scores=score(dataset, scored, found, len(categories.names)),
         images=int(read.sum()),
         unreadable=dataset.unreadable + int((~read).sum()),
-        shape_maps=shapes.figures(scored, found, len(categories.names)) if shapes else {},
+        task_maps=task_scorer.figures(scored, found, len(categories.names)) if task_scorer else {},
     )
     _explain_low_score(evaluation)
     if v1_model is None:
@@ -98,10 +98,10 @@ def _detect(
     detector: Detector,
     dataset: DataSet,
     categories: CategoryMap,
-    shapes: ShapeScorer | None,
+    task_scorer: MaskOrKeypointScorer | None,
     on_error: OnError | None,
     on_progress: OnProgress | None,
-) -> tuple[Found, Flags]:
+) -> tuple[Predictions, Flags]:
     """Every detection of a scored class, and which images were read."""
     read = np.zeros(len(dataset.paths), bool)
 
@@ -109,13 +109,13 @@ def _detect(
         for result in detector.stream(_frames(dataset, on_error)):
             image, found = result.frame.index, categories.scored(result.detections)
             read[image] = True
-            if shapes:
-                shapes.add(found)
+            if task_scorer:
+                task_scorer.add(found)
             if on_progress:
                 on_progress(image + 1, len(read))
             yield image, found
 
-    return Found.of(each_image(), categories.of_class), read
+    return Predictions.of(each_image(), categories.of_class), read
 
 
 def _frames(dataset: DataSet, on_error: OnError | None) -> Iterator[Frame]:

@@ -14,9 +14,9 @@ from edge_yolo.accuracy.scoring import (
     IOU_75,
     Flags,
     Floats,
-    Found,
+    Predictions,
     Scores,
-    Sweep,
+    ThresholdSweep,
     mean_precision,
 )
 from edge_yolo.accuracy.worst_images import worst_images
@@ -51,12 +51,12 @@ class Evaluation:
     dataset: DataSet
     categories: CategoryMap
     scored: Flags  # by label: its image was read and the model knows its category
-    found: Found
+    found: Predictions
     scores: Scores
     images: int
     unreadable: int  # images that were left out
     loss: dict[str, float] | None = None
-    shape_maps: dict[str, float] = field(default_factory=dict)  # mask_map, keypoint_map50 and so on
+    task_maps: dict[str, float] = field(default_factory=dict)  # mask_map, keypoint_map50 and so on
 
     def __repr__(self) -> str:
         return f"Evaluation(map={self.map:.4f}, map50={self.map50:.4f}, images={self.images})"
@@ -75,7 +75,7 @@ class Evaluation:
         return self.scored & ~self.dataset.crowd
 
     @cached_property
-    def sweep(self) -> Sweep:
+    def sweep(self) -> ThresholdSweep:
         return self._sweep(self.scores.counted, int(self.wanted.sum()))
 
     @cached_property
@@ -109,7 +109,7 @@ class Evaluation:
             "map50": self.map50,
             "map75": mean_precision(precision[IOU_75, ..., 0]),
             **{f"map_{size}": mean_precision(precision[..., at]) for at, size in enumerate(_SIZES, 1)},
-            **self.shape_maps,
+            **self.task_maps,
             "best_conf": self.best_conf,
             "precision": float(sweep.precision[sweep.best]),
             "recall": float(sweep.recall[sweep.best]),
@@ -163,8 +163,8 @@ class Evaluation:
             right=self.kept & self.scores.correct,
         )
 
-    def _sweep(self, picked: Flags, labels: int) -> Sweep:
-        return Sweep.over(
+    def _sweep(self, picked: Flags, labels: int) -> ThresholdSweep:
+        return ThresholdSweep.over(
             self.found.confidence[picked], self.scores.correct[picked], labels, self.settings.conf
         )
 

@@ -14,7 +14,7 @@ from edge_yolo.core.errors import InputError
 from edge_yolo.core.head import HeadSpec
 from edge_yolo.core.log import log
 from edge_yolo.core.settings import MAX_CANDIDATES
-from edge_yolo.datasets.dataset import DataSet, RunLengths, Shape
+from edge_yolo.datasets.dataset import DataSet, MaskAndKeypoints, RunLengths
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
@@ -24,7 +24,7 @@ IOU_50, IOU_75 = 0, 5  # places among COCO's ten IoU thresholds
 
 
 @dataclass(frozen=True, eq=False)
-class Found:
+class Predictions:
     """Every detection of a run, one row each."""
 
     image: Indices
@@ -33,7 +33,7 @@ class Found:
     confidence: Floats
 
     @classmethod
-    def of(cls, images: Iterable[tuple[int, Detections]], category_of_class: Indices) -> "Found":
+    def of(cls, images: Iterable[tuple[int, Detections]], category_of_class: Indices) -> "Predictions":
         """From each image's number and detections, which are let go as they come."""
         rows = [np.empty((0, 7))]
         for image, found in images:
@@ -56,7 +56,7 @@ class Scores:
     found_at: Floats  # by label: the confidence of the detection that matched it, or -1
 
 
-def score(dataset: DataSet, scored: Flags, found: Found, categories: int) -> Scores:
+def score(dataset: DataSet, scored: Flags, found: Predictions, categories: int) -> Scores:
     """`scored` picks the labels that count."""
     evaluator, precision = _evaluate(dataset, scored, found, categories)
     matches = evaluator.image_diagnostics(iou_thr=0.5, score_thr=1.0)
@@ -69,17 +69,17 @@ def score(dataset: DataSet, scored: Flags, found: Found, categories: int) -> Sco
     return Scores(precision, counted, correct, found_at)
 
 
-def map50_ignoring_classes(dataset: DataSet, scored: Flags, found: Found) -> float:
+def map50_ignoring_classes(dataset: DataSet, scored: Flags, found: Predictions) -> float:
     unsorted = replace(dataset, class_id=np.zeros_like(dataset.class_id))
     _, precision = _evaluate(unsorted, scored, replace(found, category=np.zeros_like(found.category)), 1)
     return mean_precision(precision[IOU_50, ..., 0]) or 0.0
 
 
 def _evaluate(
-    dataset: DataSet, scored: Flags, found: Found, categories: int
+    dataset: DataSet, scored: Flags, found: Predictions, categories: int
 ) -> tuple[hotcoco.COCOeval, Floats]:
     truth = hotcoco.COCO.from_arrays(
-        *coco_catalogue(dataset, categories),
+        *_coco_images_and_categories(dataset, categories),
         dataset.image[scored] + 1,
         dataset.class_id[scored] + 1,
         dataset.xywh[scored],
@@ -89,10 +89,12 @@ def _evaluate(
     )
     rows = np.column_stack([found.image + 1, found.xywh, found.confidence, found.category + 1])
     evaluator = hotcoco.COCOeval(truth, truth.load_res(rows), "bbox")
-    return evaluator, precision_of(evaluator, dataset, scored, categories)
+    return evaluator, _precision_of(evaluator, dataset, scored, categories)
 
 
-def coco_catalogue(dataset: DataSet, categories: int) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+def _coco_images_and_categories(
+    dataset: DataSet, categories: int
+) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     """Images and categories. Ids start at 1, since 0 means "no match" to COCO's tools."""
     return (
         [{"id": image + 1, "height": h, "width": w} for image, (h, w) in enumerate(dataset.sizes.tolist())],
@@ -100,7 +102,7 @@ def coco_catalogue(dataset: DataSet, categories: int) -> tuple[list[dict[str, An
     )
 
 
-def precision_of(evaluator: hotcoco.COCOeval, dataset: DataSet, scored: Flags, categories: int) -> Floats:
+def _precision_of(evaluator: hotcoco.COCOeval, dataset: DataSet, scored: Flags, categories: int) -> Floats:
     """Run the evaluator. The result is laid out as `Scores.precision` is."""
     limit = max(evaluator.params.max_dets)  # detections scored for each image and class
     _, crowding = np.unique((dataset.image * categories + dataset.class_id)[scored], return_counts=True)
@@ -120,7 +122,7 @@ def mean_precision(precision: Floats) -> float | None:
 
 
 @dataclass(frozen=True, eq=False)
-class Sweep:
+class ThresholdSweep:
     """Precision and recall at every threshold that makes a difference, from the highest down."""
 
     conf: Floats
@@ -128,7 +130,7 @@ class Sweep:
     recall: Floats
 
     @classmethod
-    def over(cls, confidence: Floats, correct: Flags, labels: int, lowest: float) -> "Sweep":
+    def over(cls, confidence: Floats, correct: Flags, labels: int, lowest: float) -> "ThresholdSweep":
         """`lowest` is the threshold that the detections were made with."""
         if not len(confidence):
             return cls(np.array([lowest]), np.zeros(1), np.zeros(1))
@@ -151,22 +153,22 @@ _COCO_POINTS = 17
 
 
 @dataclass
-class ShapeScorer:
+class MaskOrKeypointScorer:
     """Collects a run's masks or keypoints, in the order of its boxes."""
 
     dataset: DataSet
-    labels: list[Shape]
+    labels: list[MaskAndKeypoints]
     point_count: int  # 0 for masks
     found: list[dict[str, Any]] = field(default_factory=list)
 
     @classmethod
-    def of(cls, head: HeadSpec, dataset: DataSet) -> "ShapeScorer | None":
+    def of(cls, head: HeadSpec, dataset: DataSet) -> "MaskOrKeypointScorer | None":
         """None where the model or the labels have only boxes."""
         if head.task == "obb":
             log.info("rotated boxes are scored by the upright boxes that enclose them.")
         if head.extra is None or head.task == "obb":
             return None
-        labels, count = dataset.read_shapes(), head.extra.point_count
+        labels, count = dataset.read_masks_and_keypoints(), head.extra.point_count
         if not any(any((label.keypoints or ())[2::3]) if count else label.segmentation for label in labels):
             log.warning("the labels have no %s, so only boxes are scored.", "keypoints" if count else "masks")
             return None
@@ -184,10 +186,10 @@ class ShapeScorer:
         elif found.keypoints is not None:
             self.found += [{"keypoints": points.ravel().tolist()} for points in found.keypoints]
 
-    def figures(self, scored: Flags, boxes: Found, categories: int) -> dict[str, float]:
+    def figures(self, scored: Flags, boxes: Predictions, categories: int) -> dict[str, float]:
         """`scored` picks the labels that count."""
         annotations = [self._annotation(row) for row in np.flatnonzero(scored).tolist()]
-        images, names = coco_catalogue(self.dataset, categories)
+        images, names = _coco_images_and_categories(self.dataset, categories)
         truth = hotcoco.COCO({"images": images, "categories": names, "annotations": annotations})
         columns = (boxes.image.tolist(), boxes.category.tolist(), boxes.confidence.tolist(), self.found)
         results = [
@@ -201,7 +203,7 @@ class ShapeScorer:
             evaluator.params.kpt_oks_sigmas = list(sigmas)
         elif self.point_count not in (0, _COCO_POINTS):
             evaluator.params.kpt_oks_sigmas = [1 / self.point_count] * self.point_count  # as Ultralytics
-        precision = precision_of(evaluator, self.dataset, scored, categories)[..., 0]
+        precision = _precision_of(evaluator, self.dataset, scored, categories)[..., 0]
         kind = "keypoint" if self.point_count else "mask"
         parts = {"map": precision, "map50": precision[IOU_50], "map75": precision[IOU_75]}
         return {f"{kind}_{name}": mean_precision(part) or 0.0 for name, part in parts.items()}

@@ -8,7 +8,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from edge_yolo.accuracy.scoring import Flags, Found
+from edge_yolo.accuracy.scoring import Flags, Predictions
 from edge_yolo.datasets.dataset import DataSet
 from edge_yolo.media.images import encode_image, read_image
 
@@ -17,7 +17,7 @@ _PICTURE_SIDE = 640
 
 
 def worst_images(
-    dataset: DataSet, found: Found, names: Sequence[str], *, missed: Flags, false: Flags, right: Flags
+    dataset: DataSet, found: Predictions, names: Sequence[str], *, missed: Flags, false: Flags, right: Flags
 ) -> list[dict[str, Any]]:
     """`missed` picks labels; `false` and `right` pick detections."""
     errors = np.bincount(np.concatenate([dataset.image[missed], found.image[false]]))

@@ -40,8 +40,8 @@ def cluster(sizes_wh: ArrayLike, k: int, seed: int = 0) -> Sizes:
             "Choose a smaller -k, or label more images."
         )
     random = np.random.default_rng(seed)
-    runs = [_refine(points, weights, _spread(points, weights, k, random)) for _ in range(_RESTARTS)]
-    best = _polish(points, weights, max(runs, key=lambda run: run[0])[1])
+    runs = [_kmeans(points, weights, _kmeans_plus_plus(points, weights, k, random)) for _ in range(_RESTARTS)]
+    best = _hill_climb(points, weights, max(runs, key=lambda run: run[0])[1])
     return best[np.argsort(best.prod(axis=1), kind="stable")]
 
 
@@ -60,7 +60,9 @@ def _binned(sizes: Sizes) -> tuple[Sizes, NDArray[np.float64]]:
     return np.asfortranarray(means, np.float32), counts / len(sizes)
 
 
-def _spread(points: Sizes, weights: NDArray[np.float64], k: int, random: np.random.Generator) -> Sizes:
+def _kmeans_plus_plus(
+    points: Sizes, weights: NDArray[np.float64], k: int, random: np.random.Generator
+) -> Sizes:
     chosen = [random.choice(len(points), p=weights)]
     while len(chosen) < k:
         chances = weights * (np.square(1 - size_iou(points[chosen], points).max(axis=0)) + 1e-12)
@@ -69,7 +71,7 @@ def _spread(points: Sizes, weights: NDArray[np.float64], k: int, random: np.rand
     return points[chosen]
 
 
-def _refine(points: Sizes, weights: NDArray[np.float64], anchors: Sizes) -> tuple[float, Sizes]:
+def _kmeans(points: Sizes, weights: NDArray[np.float64], anchors: Sizes) -> tuple[float, Sizes]:
     """The best mean IoU on the way, and its anchors: under this distance a step can make things worse."""
     best = (0.0, anchors)
     logs = np.log(points).T * weights
@@ -89,7 +91,7 @@ def _refine(points: Sizes, weights: NDArray[np.float64], anchors: Sizes) -> tupl
     return best
 
 
-def _polish(points: Sizes, weights: NDArray[np.float64], anchors: Sizes) -> Sizes:
+def _hill_climb(points: Sizes, weights: NDArray[np.float64], anchors: Sizes) -> Sizes:
     """A mean is not quite the size with the best IoU, so nudge each anchor for as long as that helps."""
     anchors, iou = anchors.copy(), size_iou(anchors, points)
     for octaves in (0.16, 0.08, 0.04, 0.02, 0.01):
@@ -141,7 +143,7 @@ class ModelAnchors(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class AnchorStudy:
+class AnchorResult:
     sizes: Sizes  # of the labelled boxes, in network pixels
     imgsz: Size
     seed: int
@@ -156,9 +158,9 @@ class AnchorStudy:
         return {"version": ANCHORS_VERSION, **self.found.to_dict(), **run, **compared}
 
 
-def study_anchors(
+def fit_anchors(
     dataset: DataSet, k: int | None, hints: Hints, model: ModelAnchors | None, seed: int
-) -> AnchorStudy:
+) -> AnchorResult:
     """The count, the input size and the way of resizing default to the model's."""
     imgsz = hints.imgsz or (model and model.size) or _USUAL_SIZE
     stretch = hints.resize == "stretch" if hints.resize else bool(model and model.stretch)
@@ -177,7 +179,7 @@ def study_anchors(
     anchors = np.maximum(cluster(sizes, k, seed).round(), 1)
     anchors = anchors[np.argsort(anchors.prod(axis=1), kind="stable")]
     own = AnchorFit.of(np.concatenate(model.levels, dtype=np.float32), sizes) if model else None
-    return AnchorStudy(sizes, imgsz, seed, AnchorFit.of(anchors, sizes), own, per_level)
+    return AnchorResult(sizes, imgsz, seed, AnchorFit.of(anchors, sizes), own, per_level)
 
 
 def model_anchors(model: str, hints: Hints) -> ModelAnchors:
@@ -229,13 +231,13 @@ _TEXT_HEIGHT = 22
 _GRID, _CLOUD, _FOUND, _MODEL = (232, 228, 226), (190, 100, 30), (20, 130, 255), (40, 40, 40)
 
 
-def plot_anchors(study: AnchorStudy) -> Picture:
+def plot_anchors(result: AnchorResult) -> Picture:
     """BGR. Both axes are logarithmic, so equal distances are equal ratios."""
-    fits = [("k-means", study.found, _FOUND, -1)] + (
-        [("model", study.model, _MODEL, 2)] if study.model else []
+    fits = [("k-means", result.found, _FOUND, -1)] + (
+        [("model", result.model, _MODEL, 2)] if result.model else []
     )
     sides = np.concatenate(
-        [np.quantile(study.sizes, [0.001, 1]), *(fit.anchors.ravel() for _, fit, _, _ in fits)]
+        [np.quantile(result.sizes, [0.001, 1]), *(fit.anchors.ravel() for _, fit, _, _ in fits)]
     )
     low, high = int(np.floor(np.log2(sides.min()) - 0.1)), int(np.ceil(np.log2(sides.max()) + 0.1))
 
@@ -246,8 +248,8 @@ def plot_anchors(study: AnchorStudy) -> Picture:
 
     picture = np.full((_TOP + _SIDE + 64, _LEFT + _SIDE + 40, 3), 255, np.uint8)
     _draw_axes(picture, low, high)
-    _draw_cloud(picture[_TOP : _TOP + _SIDE, _LEFT : _LEFT + _SIDE], places(study.sizes))
-    _write(picture, f"{len(study.sizes):,} boxes at {study.imgsz[0]}x{study.imgsz[1]}", _LEFT, 8)
+    _draw_cloud(picture[_TOP : _TOP + _SIDE, _LEFT : _LEFT + _SIDE], places(result.sizes))
+    _write(picture, f"{len(result.sizes):,} boxes at {result.imgsz[0]}x{result.imgsz[1]}", _LEFT, 8)
     for row, (name, fit, colour, line) in enumerate(fits):
         top = 8 + _TEXT_HEIGHT * (row + 1)
         centres = np.add(places(fit.anchors).round(), (_LEFT, _TOP)).astype(int).tolist()

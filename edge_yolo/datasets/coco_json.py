@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import read_text
 from edge_yolo.core.limits import MAX_FILE_BYTES
-from edge_yolo.datasets.dataset import DataSet, Shape
+from edge_yolo.datasets.dataset import DataSet, MaskAndKeypoints
 from edge_yolo.media.images import image_size
 from edge_yolo.media.sources import OnError, report_or_raise
 
@@ -50,8 +50,8 @@ class _Document(msgspec.Struct):
     categories: list[_Category]
 
 
-class _Shapes(msgspec.Struct):
-    annotations: list[Shape]
+class _MasksAndKeypoints(msgspec.Struct):
+    annotations: list[MaskAndKeypoints]
 
 
 _Parsed = TypeVar("_Parsed")
@@ -86,7 +86,7 @@ def read_coco(path: Path, images: Path | None, on_error: OnError | None) -> Data
         crowd=np.array([bool(box.iscrowd) for box in boxes], bool)[kept],
         label_files=[str(path)],
         unreadable=int((~known).sum()),
-        read_shapes=lambda: list(compress(_parse(path, _Shapes).annotations, kept)),
+        read_masks_and_keypoints=lambda: list(compress(_parse(path, _MasksAndKeypoints).annotations, kept)),
     )
 
 

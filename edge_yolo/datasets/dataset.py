@@ -19,7 +19,7 @@ class RunLengths(msgspec.Struct):
             raise ValueError("a mask's counts must add up to its height x width")
 
 
-class Shape(msgspec.Struct):
+class MaskAndKeypoints(msgspec.Struct):
     """A label's mask and keypoints, as COCO writes them."""
 
     segmentation: list[list[float]] | RunLengths | None = None
@@ -51,5 +51,5 @@ class DataSet:
     label_files: list[str]  # every file that was read, images aside
     unreadable: int  # images that were reported and left out
     unlabelled: tuple[str, ...] = ()  # images that have no label file, and count as background
-    read_shapes: Callable[[], list[Shape]] = list  # one for each box; large, and seldom needed
+    read_masks_and_keypoints: Callable[[], list[MaskAndKeypoints]] = list  # by box; large, seldom needed
     keypoint_sigmas: tuple[float, ...] | None = None

@@ -11,8 +11,8 @@ from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import read_text
 from edge_yolo.core.limits import MAX_CLASSES
 from edge_yolo.core.log import log
-from edge_yolo.datasets.dataset import DataSet, Shape
-from edge_yolo.datasets.yolo_layout import Layout
+from edge_yolo.datasets.dataset import DataSet, MaskAndKeypoints
+from edge_yolo.datasets.yolo_layout import YoloFiles
 from edge_yolo.media.images import image_size
 from edge_yolo.media.sources import OnError, report_or_raise
 
@@ -24,7 +24,7 @@ _FILL = 0.53  # the share of its box that a person covers, on average
 _Row = TypeVar("_Row")
 
 
-def read_yolo(layout: Layout, on_error: OnError | None) -> DataSet:
+def read_yolo(layout: YoloFiles, on_error: OnError | None) -> DataSet:
     if not any(layout.labels):
         raise InputError(
             f"{layout.origin}: none of its {len(layout.images)} images has a label file. "
@@ -68,12 +68,12 @@ def read_yolo(layout: Layout, on_error: OnError | None) -> DataSet:
         label_files=[*map(str, layout.descriptions), *filter(None, layout.labels)],
         unreadable=len(layout.images) - len(paths),
         unlabelled=tuple(unlabelled),
-        read_shapes=lambda: list(_read_shapes(layout, paths, image_sizes.tolist())),
+        read_masks_and_keypoints=lambda: list(_read_masks_and_keypoints(layout, paths, image_sizes.tolist())),
         keypoint_sigmas=layout.kpt_oks_sigmas,
     )
 
 
-def _read_rows(path: str, layout: Layout) -> list[float]:
+def _read_rows(path: str, layout: YoloFiles) -> list[float]:
     """Class, centre x, centre y, width and height of each row, end to end."""
     classes = len(layout.names) if layout.names else MAX_CLASSES
     rows = _each_row(path, lambda words: _parse_row(words[:5] if layout.kpt_shape else words, classes))
@@ -91,18 +91,26 @@ def _each_row(path: str, parse: Callable[[list[str]], _Row]) -> Iterator[_Row]:
                 ) from None
 
 
-def _read_shapes(layout: Layout, paths: list[str], sizes: list[list[int]]) -> Iterator[Shape]:
+def _read_masks_and_keypoints(
+    layout: YoloFiles, paths: list[str], sizes: list[list[int]]
+) -> Iterator[MaskAndKeypoints]:
     label_files = dict(zip(layout.images, layout.labels, strict=True))
     for path, (height, width) in zip(paths, sizes, strict=True):
         if label_file := label_files[path]:
-            yield from _each_row(label_file, partial(_parse_shape, layout.kpt_shape, width, height))
+            yield from _each_row(
+                label_file, partial(_parse_mask_or_keypoints, layout.kpt_shape, width, height)
+            )
 
 
-def _parse_shape(kpt_shape: tuple[int, int] | None, width: int, height: int, words: list[str]) -> Shape:
+def _parse_mask_or_keypoints(
+    kpt_shape: tuple[int, int] | None, width: int, height: int, words: list[str]
+) -> MaskAndKeypoints:
     if len(words) == 5:
-        return Shape()
+        return MaskAndKeypoints()
     if kpt_shape is None:
-        return Shape([(np.array(words[1:], float).reshape(-1, 2) * (width, height)).ravel().tolist()])
+        return MaskAndKeypoints(
+            [(np.array(words[1:], float).reshape(-1, 2) * (width, height)).ravel().tolist()]
+        )
     try:
         given = np.asarray_chkfinite(words[5:], float).reshape(kpt_shape)
     except ValueError:
@@ -112,7 +120,7 @@ def _parse_shape(kpt_shape: tuple[int, int] | None, width: int, height: int, wor
     visibility = given[:, 2] if kpt_shape[1] == 3 else (given >= 0).all(axis=1)
     points = np.column_stack([given[:, :2] * (width, height), np.ceil(visibility.astype(float))])
     area = float(words[3]) * width * float(words[4]) * height * _FILL
-    return Shape(keypoints=points.ravel().tolist(), area=area)
+    return MaskAndKeypoints(keypoints=points.ravel().tolist(), area=area)
 
 
 def _parse_row(words: list[str], classes: int) -> tuple[float, ...]:

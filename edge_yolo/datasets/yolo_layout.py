@@ -29,7 +29,7 @@ _Sigma = Annotated[float, msgspec.Meta(gt=0)]
 
 
 @dataclass(frozen=True)
-class Layout:
+class YoloFiles:
     origin: Path
     names: tuple[str, ...] | None
     # Plain strings, since a Path for each of 100,000 files costs seconds.
@@ -40,7 +40,7 @@ class Layout:
     kpt_oks_sigmas: tuple[float, ...] | None = None
 
 
-def layout_from_yaml(path: Path, images: Path | None, split: str | None, usual_split: str) -> Layout:
+def layout_from_yaml(path: Path, images: Path | None, split: str | None, usual_split: str) -> YoloFiles:
     document = read_yaml(path, ["path", split or usual_split, *chain(*_SPLITS.values())])
     names = names_in_order(document["names"], path) if "names" in document else None
     if names and str(document.get("nc", len(names))) != str(len(names)):
@@ -64,10 +64,10 @@ def layout_from_yaml(path: Path, images: Path | None, split: str | None, usual_s
         raise InputError(
             f"{path}: 'kpt_shape' must be like [17, 3] or [5, 2], and 'kpt_oks_sigmas' numbers above 0."
         ) from None
-    return Layout(path, names, found, labels, [path, *lists], shape, sigmas)
+    return YoloFiles(path, names, found, labels, [path, *lists], shape, sigmas)
 
 
-def layout_from_folder(folder: Path, images: Path | None, split: str | None, usual_split: str) -> Layout:
+def layout_from_folder(folder: Path, images: Path | None, split: str | None, usual_split: str) -> YoloFiles:
     def split_folder(name: str) -> Path | None:
         return next((place for place in (folder / "images" / name, folder / name) if place.is_dir()), None)
 
@@ -78,8 +78,8 @@ def layout_from_folder(folder: Path, images: Path | None, split: str | None, usu
     found, labels = _pair([place], folder, folder if images else None)
     names_file = next((file for pattern in _NAMES_FILES for file in sorted(folder.glob(pattern))), None)
     if names_file is None:
-        return Layout(folder, None, found, labels, [])
-    return Layout(folder, load_names(names_file), found, labels, [names_file])
+        return YoloFiles(folder, None, found, labels, [])
+    return YoloFiles(folder, load_names(names_file), found, labels, [names_file])
 
 
 def _choose_split(

@@ -147,10 +147,10 @@ class Figures(Conditions, kw_only=True):
         return self.stages[stage].p50_ms / parts
 
 
-def stage_times(plain: Sequence[FrameTiming], marked: Sequence[FrameTiming]) -> dict[str, Times]:
-    """What both passes saw is taken from the plain one. A stage counts only the frames that had it."""
+def stage_times(untraced: Sequence[FrameTiming], traced: Sequence[FrameTiming]) -> dict[str, Times]:
+    """What both passes saw is taken from the untraced one. A stage counts only the frames that had it."""
     found = {
-        stage: _known(at.ms(stage) for at in plain) or _known(at.ms(stage) for at in marked)
+        stage: _known(at.ms(stage) for at in untraced) or _known(at.ms(stage) for at in traced)
         for stage in STAGES
     }
     return {stage: Times.of(times_ms) for stage, times_ms in found.items() if times_ms}

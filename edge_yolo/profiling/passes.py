@@ -48,10 +48,10 @@ class Rate(NamedTuple):
 
 
 class _RecordingBackend:
-    """Stands before a backend. While `marked`, each submission gets a recorder of its own."""
+    """Stands before a backend. While `traced`, each submission gets a recorder of its own."""
 
     def __init__(self, inner: Backend) -> None:
-        self.marked, self.last_spans = False, list[Span]()  # of the submission collected last
+        self.traced, self.last_spans = False, list[Span]()  # of the submission collected last
         self._inner = inner
 
     def __getattr__(self, name: str) -> Any:
@@ -71,7 +71,7 @@ class _RecordingBackend:
 
     def _context(self) -> Context:
         context = copy_context()
-        context.run(listening.set, Recorder() if self.marked else None)
+        context.run(listening.set, Recorder() if self.traced else None)
         return context
 
 
@@ -131,14 +131,14 @@ class Passes:
         with closing(Scheduler(cast(Backend, self._recording), lanes).results(stopping=lost)) as scheduled:
             yield results()
 
-    def latency(self, results: Iterator[Result], count: int, marked: bool) -> tuple[list[FrameTiming], Rate]:
-        self._recording.marked = marked
+    def latency(self, results: Iterator[Result], count: int, traced: bool) -> tuple[list[FrameTiming], Rate]:
+        self._recording.traced = traced
         for done, _ in enumerate(results, 1):
             if done >= self._warm_up * len(self._feeds) and all(feed.captured for feed in self._feeds):
                 break
         timings, start_s, dropped = [], time.monotonic(), self._dropped()
         for result in itertools.islice(results, count):
-            timings.append(_journey(result, self._recording.last_spans))
+            timings.append(_frame_timing(result, self._recording.last_spans))
             self.last_frame = result.frame
             self._on_frame()
         dropped = self._dropped() - dropped
@@ -165,7 +165,7 @@ class Passes:
         return sum(feed.dropped for feed in self._feeds)
 
 
-def _journey(result: Result, backend_spans: list[Span]) -> FrameTiming:
+def _frame_timing(result: Result, backend_spans: list[Span]) -> FrameTiming:
     frame, end_s = result.frame, time.monotonic()
     arrived_s = end_s - result.age_ms / 1000
     captured_s = arrived_s - (frame.decode_s or 0)

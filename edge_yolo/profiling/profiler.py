@@ -95,12 +95,12 @@ def _measure(
         samples = resources.enter_context(sampling(sensors))
         with passes.arriving(pace is not None, fps) as results:
             # Events change a GPU's graph, so there the total is timed without them.
-            plain, latency = passes.latency(results, count, marked=not backend.on_gpu)
-            marked = passes.latency(results, count, marked=True)[0] if backend.on_gpu else plain
+            untraced, latency = passes.latency(results, count, traced=not backend.on_gpu)
+            traced = passes.latency(results, count, traced=True)[0] if backend.on_gpu else untraced
         rate = latency if pace else passes.throughput(count, _POWER_S if sensors else 0)
     assert passes.last_frame
     layers = backend.time_layers(passes.last_frame, detector.settings, min(count, _LAYER_ROUNDS))
-    stages, (height, width) = stage_times(plain, marked), statistics.mode(at.size for at in plain)
+    stages, (height, width) = stage_times(untraced, traced), statistics.mode(at.size for at in untraced)
     figures = Figures(
         version=VERSION,
         model=model,
@@ -112,7 +112,7 @@ def _measure(
         throughput_fps=round(rate.fps, 3),
         settings=detector.settings,
         frames=count,
-        detections_per_frame=round(statistics.fmean(at.detections for at in plain), 2),
+        detections_per_frame=round(statistics.fmean(at.detections for at in untraced), 2),
         captured=latency.captured,
         dropped=latency.dropped,
         peak_memory_mb=samples.peak_memory_mb and round(samples.peak_memory_mb, 1),
@@ -120,7 +120,7 @@ def _measure(
         layers=[Layer(name, round(statistics.median(times_ms), 4)) for name, times_ms in layers.items()],
         bottleneck=max(stages.keys() - {"total"}, key=lambda stage: stages[stage].p50_ms),
     )
-    return Profile(figures, plain, marked, samples.readings)
+    return Profile(figures, untraced, traced, samples.readings)
 
 
 def _open_sensors(on_gpu: bool) -> Sensors | None:

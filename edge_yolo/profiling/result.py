@@ -29,8 +29,8 @@ _COUNTERS = {"watts": "W", "gpu_mhz": "GPU MHz", "cpu_mhz": "CPU MHz", "temperat
 @dataclass(frozen=True)
 class Profile:
     figures: Figures
-    plain: list[FrameTiming]  # the frames behind `total`
-    marked: list[FrameTiming]  # those behind the stages; on a CPU, the same
+    untraced: list[FrameTiming]  # the frames behind `total`
+    traced: list[FrameTiming]  # those behind the stages; on a CPU, the same
     readings: list[tuple[float, Reading]]
 
     @property
@@ -58,7 +58,7 @@ class Profile:
 
 
 def _latency_charts(profile: Profile) -> list[dict[str, Any]]:
-    times_ms = [timing.ms("total") or 0 for timing in profile.plain]
+    times_ms = [timing.ms("total") or 0 for timing in profile.untraced]
     count, budget = len(times_ms), profile.figures.budget
     by_frame: dict[str, Curve] = {"total": (range(count), times_ms)}
     if budget:
@@ -105,7 +105,7 @@ def _axis_end(highest: float) -> float:
 
 def _trace_events(profile: Profile) -> dict[str, Any]:
     figures, tracks = profile.figures, _Tracks()
-    timings = profile.plain if profile.marked is profile.plain else profile.plain + profile.marked
+    timings = profile.untraced if profile.traced is profile.untraced else profile.untraced + profile.traced
     origin_s = min(span.start_s for timing in timings for span in timing.spans)
 
     def microseconds(at_s: float) -> int:

@@ -7,7 +7,7 @@ import pytest
 from PIL import ExifTags, Image
 
 import edge_yolo
-from edge_yolo.accuracy.scoring import Found, Sweep, mean_precision, score
+from edge_yolo.accuracy.scoring import Predictions, ThresholdSweep, mean_precision, score
 from edge_yolo.core.errors import InputError
 from edge_yolo.datasets.dataset import DataSet
 from tests.real_data import real
@@ -52,7 +52,7 @@ def test_a_worked_example(tmp_path, evaluate, worked, form):
 
 
 def test_no_threshold_parts_equal_scores():
-    sweep = Sweep.over(np.array([0.9, 0.5, 0.5, 0.5]), np.array([True, True, False, False]), 2, 0.1)
+    sweep = ThresholdSweep.over(np.array([0.9, 0.5, 0.5, 0.5]), np.array([True, True, False, False]), 2, 0.1)
     assert (sweep.conf.tolist(), sweep.precision.tolist()) == ([0.7, 0.3], [1, 0.5])
 
 
@@ -61,7 +61,7 @@ def test_more_than_a_hundred_objects_of_a_class_can_all_be_found():
     dataset = DataSet(
         None, ("a",), ["a"], np.array([(8, 1500)]), zeros, zeros, xywh, zeros + 64.0, zeros > 0, [], 0
     )
-    scores = score(dataset, zeros == 0, Found(zeros, zeros, xywh, np.linspace(0.9, 0.5, 150)), 1)
+    scores = score(dataset, zeros == 0, Predictions(zeros, zeros, xywh, np.linspace(0.9, 0.5, 150)), 1)
     assert mean_precision(scores.precision) == pytest.approx(1)
     assert scores.correct.all()
 

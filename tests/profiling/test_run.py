@@ -59,11 +59,11 @@ def test_flat_out_no_frame_is_read_before_the_last_is_done(tmp_path):
     clip = save_clip(tmp_path / "clip.mp4", picture().planes[0], [0, 100, 200])
     result = on_cpu(clip, frames=7)
     assert list(result.stages) == ["decode", *CPU]
-    totals = [timing.spans[0] for timing in result.plain]
+    totals = [timing.spans[0] for timing in result.untraced]
     assert len(totals) == 7
     assert all(first.end_s <= second.start_s for first, second in itertools.pairwise(totals))
     assert (result.figures.captured, result.figures.dropped, result.figures.frame_size) == (7, 0, "160x120")
-    for timing in result.plain:
+    for timing in result.untraced:
         assert_in_turn(timing)
 
 
@@ -94,14 +94,14 @@ def test_a_recording_is_played_no_faster_than_its_own_rate(tmp_path):
     started_s = time.monotonic()
     result = on_cpu(clip, pace="source")
     # The 12th frame, counting the warm-up, is due 11 periods after the first, one of which is a guess.
-    assert result.plain[-1].spans[0].end_s - started_s > 10 * 0.05
+    assert result.untraced[-1].spans[0].end_s - started_s > 10 * 0.05
     assert result.figures.pace == "the source's own"
 
 
 def test_cameras_run_at_their_own_pace_and_are_let_go():
     result = on_cpu(["demo://live?size=160x120&fps=100"] * 2, frames=8)
     assert list(result.stages) == CPU
-    assert {timing.source for timing in result.plain} <= {"demo://live", "demo://live (2)"}
+    assert {timing.source for timing in result.untraced} <= {"demo://live", "demo://live (2)"}
     assert result.figures.sources == ["demo://live", "demo://live (2)"]
     for thread in threading.enumerate():
         if thread.name.startswith("edge-yolo"):
@@ -142,7 +142,7 @@ def test_a_stage_that_the_model_lacks_is_left_out(on_gpu, tmp_path):
 def test_tiles_are_heard_on_the_workers_threads():
     result = on_cpu(picture(160, 280), tile=160)
     assert list(result.stages) == [*CPU[:-1], "merge", "total"]
-    assert [span.stage for span in result.marked[0].spans].count("letterbox") == 3
+    assert [span.stage for span in result.traced[0].spans].count("letterbox") == 3
     assert "larger --tile" in " ".join(result.figures.advice)
 
 
@@ -167,12 +167,12 @@ def test_gpu_stages_come_from_events_in_a_second_graph(on_gpu, simulated_gpu, ca
         on_progress=lambda done, total: launches.append((controls.graph_launches, controls.captures))
     )
     assert list(result.stages) == GPU
-    # Every timed frame, plain and then marked, is one launch of a graph that was captured beforehand.
+    # Every timed frame, untraced and then traced, is one launch of a graph that was captured beforehand.
     for timed in (launches[:4], launches[4:8]):
         assert np.diff(timed, axis=0).tolist() == [[1, 0]] * 3
     assert launches[4][1] - launches[3][1] == 3
-    assert {span.stage for timing in result.plain for span in timing.spans} == {"total", "queue"}
-    for timing in result.marked:
+    assert {span.stage for timing in result.untraced for span in timing.spans} == {"total", "queue"}
+    for timing in result.traced:
         on_device = [span for span in timing.spans if span.track.startswith("GPU")]
         assert [span.stage for span in on_device] == GPU[1:6]
         assert all(a.start_s < a.end_s <= b.start_s for a, b in itertools.pairwise(on_device))

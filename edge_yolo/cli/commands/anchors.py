@@ -38,7 +38,7 @@ def command(
 
     Sizes are in pixels of the network's input: 640x640, unless --imgsz or --model says otherwise.
     """
-    from edge_yolo.datasets.anchors import model_anchors, plot_anchors, study_anchors
+    from edge_yolo.datasets.anchors import fit_anchors, model_anchors, plot_anchors
     from edge_yolo.datasets.reader import read_dataset
     from edge_yolo.media.images import encode_image
     from edge_yolo.models.layouts.hints import gather_hints
@@ -57,11 +57,11 @@ def command(
     dataset = read_dataset(data, images, split, usual_split="train", on_error=failures)
     inputs = model_inputs(model, spec=spec) if model else []
     refuse_overwriting([json, plot], [*inputs, *dataset.label_files, *dataset.paths])
-    study = study_anchors(dataset, k, hints, own, seed)
+    result = fit_anchors(dataset, k, hints, own, seed)
     write_reports(
-        (json, lambda: json_text(study.to_dict())),
-        (plot, lambda: encode_image(plot_anchors(study), ".png")),
-        (stdout_unless_taken(json), lambda: _text(study.to_dict(), study.per_level)),
+        (json, lambda: json_text(result.to_dict())),
+        (plot, lambda: encode_image(plot_anchors(result), ".png")),
+        (stdout_unless_taken(json), lambda: _text(result.to_dict(), result.per_level)),
     )
     failures.exit_if_any()
 

@@ -106,7 +106,7 @@ def test_yolo_keypoint_rows_with_their_own_sigmas(tmp_path, values):
 
     rows = [[row(found, at) for at in range(len(found))] for found in results]
     data = yolo(tmp_path, rows, f"kpt_shape: [5, {values}]\nkpt_oks_sigmas: {[0.05] * 5}")
-    assert evaluate(model, data, **OPTIONS).shape_maps["keypoint_map"] == pytest.approx(0.4)
+    assert evaluate(model, data, **OPTIONS).task_maps["keypoint_map"] == pytest.approx(0.4)
     with pytest.raises(InputError, match=r"0\.txt, line 1: expected 4 keypoints"):
         evaluate(model, yolo(tmp_path, rows, f"kpt_shape: [4, {values}]"), **OPTIONS)
     with pytest.raises(InputError, match="describes 4 keypoints an object, and the model gives 5"):
@@ -128,16 +128,16 @@ def test_yolo_polygons_score_as_cocos_do(tmp_path):
         for found in results
     ]
     as_coco = coco(tmp_path, results, lambda found, at: {"segmentation": [hull(found, at).ravel().tolist()]})
-    first, second = (evaluate(model, data, **OPTIONS).shape_maps for data in (as_coco, yolo(tmp_path, rows)))
+    first, second = (evaluate(model, data, **OPTIONS).task_maps for data in (as_coco, yolo(tmp_path, rows)))
     assert 0.1 < first["mask_map"] < 1
     assert first == pytest.approx(second)
-    assert len(read_dataset(as_coco).read_shapes()) == sum(map(len, results))
+    assert len(read_dataset(as_coco).read_masks_and_keypoints()) == sum(map(len, results))
 
 
 def test_labels_with_boxes_only_say_so(tmp_path, caplog):
     model, results = found_by(tmp_path, "pose8")
     result = evaluate(model, coco(tmp_path, results, lambda *_: {}), **OPTIONS)
-    assert (result.map, result.shape_maps) == (pytest.approx(1), {})
+    assert (result.map, result.task_maps) == (pytest.approx(1), {})
     assert "no keypoints, so only boxes are scored" in caplog.text
 
 
