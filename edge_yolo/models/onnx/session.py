@@ -1,6 +1,7 @@
 """ONNX Runtime sessions, with failures as our own errors. Only quantised models import onnx here."""
 
 import json
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,15 +30,16 @@ def runtime_errors() -> Iterator[None]:
 def open_session(
     content: bytes, *, threads: int = 0, optimise: bool = True, profile_to: Path | None = None
 ) -> Any:
-    """A CPU session. 0 threads means one for each core. `profile_to` is a scratch file's prefix."""
+    """A CPU session. 0 threads means one for each allowed core. `profile_to` is a scratch file's prefix."""
     onnxruntime = load_onnxruntime()
     if b"QuantizeLinear" in content:
         from edge_yolo.models.onnx.half_rounding import with_half_rounding_fixed
+        from edge_yolo.models.onnx.saturation import without_saturation
 
-        content = with_half_rounding_fixed(content)
+        content = without_saturation(with_half_rounding_fixed(content))
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # failures arrive as exceptions
-    options.intra_op_num_threads = threads
+    options.intra_op_num_threads = threads or _default_threads()
     # Idle workers that spin take the cores from decoding, drawing and other sessions.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     if profile_to:
@@ -46,6 +48,12 @@ def open_session(
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     with runtime_errors():
         return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"], enable_fallback=False)
+
+
+def _default_threads() -> int:
+    """Left to choose (0), ONNX Runtime pins a thread to each physical core, even those outside `taskset`."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
+    return 0 if allowed == os.cpu_count() else allowed
 
 
 def run_on_picture(session: Any, names: Sequence[str], tensor: NDArray[Any]) -> dict[str, NDArray[Any]]:
