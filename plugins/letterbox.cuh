@@ -1,4 +1,4 @@
-// Frames to the network's NCHW input, in one pass. Matches ops/letterbox.py and ops/colour.py bit for bit.
+// Frames to the network's NCHW input, in one pass. Matches ops/letterbox.py and core/colour.py bit for bit.
 //
 // One thread makes one pixel of the input, so stores are coalesced. A frame is three channels, each with its
 // own origin and steps, which covers BGR, BGRx, NV12, I420 and any stride. Which source pixels to blend, and

@@ -7,7 +7,6 @@ from types import SimpleNamespace
 import numpy as np
 
 from edge_yolo.backends.gpu.cuda.device import Device
-from edge_yolo.backends.gpu.cuda.frames import Residence
 from edge_yolo.backends.gpu.cuda.kernels import Kernels
 from edge_yolo.backends.gpu.cuda.letterbox import Letterbox
 from edge_yolo.backends.gpu.cuda.memory import DeviceBuffer
@@ -100,12 +99,11 @@ class Bench:
             for name, values in engine.values.items()
         }
         self._letterbox = stage = Letterbox(device, SPEC, 1, SPEC.size, resources)
-        self._residence = Residence(device, resources)
-        selector, self._exchange = (
+        selector, self._buffers = (
             Selector(head, 1, self.stream, resources),
             SelectionBuffers(head, 1, resources),
         )
-        job = selector.job(head, tensors, self._exchange)
+        job = selector.job(head, tensors, self._buffers)
         self._steps = {
             "letterbox": lambda: stage.launch(kernels, 1, SPEC.size, picture, np.float32, self.stream),
             "decode": lambda: selector.decode(kernels, job, 1),
@@ -117,13 +115,13 @@ class Bench:
 
     def rows(self) -> np.ndarray:
         self.stream.wait()
-        return rows_of(self._exchange.selection(0, SPEC.size))
+        return rows_of(self._buffers.of_frame(0, SPEC.size))
 
     def load_checked(self, frame: Frame, settings: Settings) -> None:
         """The whole frame is put on the device, where it stays until the next."""
-        self._frame, engine = self._residence.upload(frame), self.engine
+        self._frame, engine = frame.on_gpu(), self.engine
         self._letterbox.load([self._frame], SPEC.size, self.stream)
-        self._exchange.load(settings, self.stream)
+        self._buffers.load(settings, self.stream)
         self.steps(*STEPS)()
         require_same_picture(engine.pictures(), letterbox(frame, SPEC, SPEC.size)[0], "NumPy")
         require_same_boxes(self.rows(), rows_of(select(engine.head, engine.values, settings)), "NumPy")

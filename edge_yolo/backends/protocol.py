@@ -41,9 +41,6 @@ class Backend(Protocol):
     def detect(self, frames: Sequence[Frame], settings: Settings) -> list[Detections]:
         """Submit and collect, by whichever way gives the least latency."""
 
-    def resident(self, frame: Frame) -> Frame:
-        """The frame in the memory that the network is fed from, so that crops of it cost no further copy."""
-
     def copy_of(self, frame: Frame) -> Frame:
         """The frame as it is now, whatever its owner does to the pixels afterwards."""
 

@@ -12,7 +12,7 @@ from edge_yolo.core.masks import Bounds
 from edge_yolo.core.settings import Settings
 from edge_yolo.core.tracing import begin
 from edge_yolo.ops.merge import merged
-from edge_yolo.ops.tiles import cropped, views_of
+from edge_yolo.ops.tiles import views_of
 
 _SMALLEST_TILE = 32
 
@@ -56,22 +56,22 @@ class TiledBackend:
         started = []
         for frame in frames:
             views = views_of(frame.size, self._tile)
-            shared = self.resident(frame) if len(views) > 1 else frame
-            started.append((views, self._inner.submit([cropped(shared, view) for view in views], settings)))
+            if self.on_gpu and len(views) > 1 and not frame.on_device:  # one upload serves every tile
+                begin("upload")
+                frame = frame.on_gpu()
+                begin(None)
+            started.append((views, self._inner.submit([frame.crop(*view) for view in views], settings)))
         return _Pending(started, settings)
 
     def detect(self, frames: Sequence[Frame], settings: Settings) -> list[Detections]:
         return self.submit(frames, settings).collect()
 
-    def resident(self, frame: Frame) -> Frame:
-        return self._inner.resident(frame)
-
     def copy_of(self, frame: Frame) -> Frame:
-        return self._inner.copy_of(frame)
+        return frame.copy()
 
     def time_layers(self, frame: Frame, settings: Settings, rounds: int) -> dict[str, list[float]]:
         """For one tile."""
-        return self._inner.time_layers(cropped(frame, views_of(frame.size, self._tile)[-1]), settings, rounds)
+        return self._inner.time_layers(frame.crop(*views_of(frame.size, self._tile)[-1]), settings, rounds)
 
     def close(self) -> None:
         self._inner.close()

@@ -1,51 +1,24 @@
 """A picture as its producer laid it out, on the host or already on the GPU."""
 
-import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, cast, get_args
 
+import cv2
 import numpy as np
+from numpy.typing import NDArray
 
+from edge_yolo.core.colour import ColourMatrix, planes_to_bgr
 from edge_yolo.core.errors import InputError
+from edge_yolo.core.planes import DevicePlane, Plane, sliced, strided_extent
+
+__all__ = ["ColourMatrix", "DevicePlane", "Frame", "PixelFormat", "Plane", "strided_extent"]
 
 PixelFormat = Literal["bgr", "bgrx", "nv12", "i420"]
-ColourMatrix = Literal["bt601", "bt709", "bt2020"]
 
-# A uint8 NumPy array, or any object with __cuda_array_interface__.
-Plane = Any
-
-
-_LEGACY_STREAM = 1
-
-
-class DevicePlane(NamedTuple):
-    """Bytes in GPU memory, which stays valid for as long as `owner` lives."""
-
-    address: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    stream: int | None = None  # what writes them; None if they are ready
-    owner: object = None
-
-    @classmethod
-    def of(cls, plane: Plane) -> "DevicePlane":
-        interface = plane.__cuda_array_interface__
-        shape = tuple(interface["shape"])
-        packed = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-        # Version 2, which torch gives, names no stream.
-        stream = interface.get("stream", _LEGACY_STREAM)
-        return cls(interface["data"][0], shape, tuple(interface.get("strides") or packed), stream, plane)
-
-    @property
-    def extent(self) -> range:
-        return strided_extent(self.address, self.shape, self.strides)
-
-    @property
-    def __cuda_array_interface__(self) -> dict[str, Any]:
-        layout = {"shape": self.shape, "strides": self.strides, "typestr": "|u1"}
-        return {"version": 3, "data": (self.address, False), "stream": self.stream, **layout}
+_CHOICES = {"format": get_args(PixelFormat), "matrix": get_args(ColourMatrix)}
+_THUMBNAIL_SAMPLES = 4  # along each side of a thumbnail's pixel
 
 
 @dataclass(frozen=True)
@@ -65,6 +38,9 @@ class Frame:
     decode_s: float | None = None  # how long decoding took, where that was timed
 
     def __post_init__(self) -> None:
+        for field, known in _CHOICES.items():
+            if getattr(self, field) not in known:
+                object.__setattr__(self, field, _chosen(field, getattr(self, field)))
         found = [_shape_and_type(plane) for plane in self.planes]
         height, width = (*found[0][0], 0, 0)[:2] if found else (0, 0)
         chroma = ((height + 1) // 2, (width + 1) // 2)
@@ -74,8 +50,6 @@ class Frame:
             "nv12": [(height, width), (*chroma, 2)],
             "i420": [(height, width), chroma, chroma],
         }
-        if self.format not in layouts:
-            raise InputError(f"The pixel format is {self.format!r}; it must be one of {', '.join(layouts)}.")
         if not height * width or found != [(shape, "uint8") for shape in layouts[self.format]]:
             arrived = ", ".join(f"{dtype} {shape}" for shape, dtype in found)
             raise InputError(
@@ -95,8 +69,83 @@ class Frame:
     def on_device(self) -> bool:
         return not isinstance(self.planes[0], np.ndarray)
 
-    def host_copy(self) -> "Frame":
-        return replace(self, planes=tuple(plane.copy() for plane in self.planes))
+    def on_host(self) -> "Frame":
+        """This frame, with its pixels fetched if they are on the GPU."""
+        if not self.on_device:
+            return self
+        from edge_yolo.backends.gpu.cuda.transfers import download
+
+        return self._with(download(self.planes))
+
+    def on_gpu(self) -> "Frame":
+        """This frame, with its pixels uploaded if they are on the host."""
+        if self.on_device:
+            return self
+        from edge_yolo.backends.gpu.cuda.transfers import upload
+
+        return self._with(upload(self.planes))
+
+    def copy(self) -> "Frame":
+        """The frame as it is now, on the same side, whatever its owner does to the pixels afterwards."""
+        if not self.on_device:
+            return self._with(plane.copy() for plane in self.planes)
+        from edge_yolo.backends.gpu.cuda.transfers import duplicate
+
+        return self._with(duplicate(self.planes))
+
+    def crop(self, left: int, top: int, right: int, bottom: int) -> "Frame":
+        """The part inside these whole pixels, sharing this frame's memory. `right` and `bottom` lie outside.
+
+        In NV12 and I420, an odd `left` or `top` moves the colour, but not the brightness, by one pixel.
+        """
+        height, width = self.size
+        if not (0 <= left < right <= width and 0 <= top < bottom <= height):
+            raise InputError(
+                f"The crop from ({left}, {top}) to ({right}, {bottom}) is empty, or reaches outside the "
+                f"{width}x{height} frame."
+            )
+        luma = slice(top, bottom), slice(left, right)
+        chroma = [
+            slice(side.start // 2, side.start // 2 + (side.stop - side.start + 1) // 2) for side in luma
+        ]
+        return self._with(sliced(plane, *(chroma if at else luma)) for at, plane in enumerate(self.planes))
+
+    def bgr(
+        self, size: tuple[int, int] | None = None, *, exact: bool = True, copy: bool = True
+    ) -> NDArray[np.uint8]:
+        """A height x width x 3 array on the host, at the frame's own size or resized to `size`.
+
+        It is the caller's to draw on, unless `copy` is off. With `exact` off it is good for display and
+        much cheaper: colours may be one level off, and a small picture reads only the rows that it needs.
+        """
+        size = size or self.size
+        planes = self.on_host().planes if exact else _rows_on_host(self.planes, 2 * size[0])
+        bgr = planes_to_bgr(planes, self.matrix, self.full_range, size, exact)
+        return bgr.copy() if copy and bgr is planes[0] and not self.on_device else bgr
+
+    def thumbnail(self, width: int) -> NDArray[np.uint8]:
+        """The brightness as a small height x `width` array on the host, in the frame's own range of levels.
+
+        Each pixel is the mean of 16 or more spread over its area (or of all, if it has fewer), which leaves
+        a quarter of the noise. Only their rows are read, or fetched. It is never wider than the frame.
+        """
+        if width < 1:
+            raise InputError(f"A thumbnail's width is {width}; it must be 1 or more.")
+        width = min(width, self.size[1])
+        height = max(round(self.size[0] * width / self.size[1]), 1)
+        small: Any = _rows_on_host(self.planes[:1], _THUMBNAIL_SAMPLES * height)[0]
+        if self.size[1] < _THUMBNAIL_SAMPLES * width:
+            small = cv2.resize(small, (width, height), interpolation=cv2.INTER_AREA)
+        else:
+            small = cv2.resize(small, (_THUMBNAIL_SAMPLES * width, _THUMBNAIL_SAMPLES * height))
+        if small.ndim == 3:
+            small = cv2.cvtColor(small, cv2.COLOR_BGR2GRAY)
+        while small.shape[1] > width:  # OpenCV halves far faster than it takes any other mean
+            small = cv2.resize(small, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+        return cast("NDArray[np.uint8]", small)
+
+    def _with(self, planes: Iterable[Plane]) -> "Frame":
+        return replace(self, planes=tuple(planes))
 
     @classmethod
     def from_array(cls, pixels: Plane) -> "Frame":
@@ -116,8 +165,20 @@ def _shape_and_type(plane: Plane) -> tuple[tuple[int, ...], str]:
     return tuple(interface["shape"]), np.dtype(interface["typestr"]).name
 
 
-def strided_extent(origin: int, sides: Iterable[int], steps: Iterable[int]) -> range:
-    """The positions from its lowest element to its highest. Steps may be negative."""
-    spans = [(side - 1) * step for side, step in zip(sides, steps, strict=True)]
-    below, above = sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans)
-    return range(origin + below, origin + above + 1)
+def _chosen(field: str, given: object) -> str:
+    """Names are also taken as standards and other libraries write them, such as BT.709 and NV12."""
+    name = str(given).lower().replace(".", "")
+    if name not in _CHOICES[field]:
+        raise InputError(f"A frame's {field} is {given!r}; it must be one of {', '.join(_CHOICES[field])}.")
+    return name
+
+
+def _rows_on_host(planes: Iterable[Plane], wanted: int) -> Sequence[NDArray[np.uint8]]:
+    """Evenly spaced rows of each plane: at least `wanted`, where it has that many."""
+    steps = [(plane, max(_shape_and_type(plane)[0][0] // wanted, 1)) for plane in planes]
+    views = [sliced(plane, slice(step // 2, None, step)) for plane, step in steps]
+    if isinstance(views[0], np.ndarray):
+        return views
+    from edge_yolo.backends.gpu.cuda.transfers import download
+
+    return download(views)

@@ -6,7 +6,6 @@ from numpy.typing import NDArray
 
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.spec import InputSpec, Size
-from edge_yolo.ops.colour import to_bgr
 from edge_yolo.ops.geometry import Placement, place
 
 
@@ -19,7 +18,7 @@ def letterbox(frame: Frame, spec: InputSpec, size: Size) -> tuple[NDArray[np.flo
     padding = np.float32(spec.pad) * scale
     tensor[..., : rows.start, :] = tensor[..., rows.stop :, :] = padding
     tensor[..., rows, : columns.start] = tensor[..., rows, columns.stop :] = padding
-    channels = cv2.split(to_bgr(frame, (at.height, at.width)))
+    channels = cv2.split(frame.bgr((at.height, at.width), copy=False))
     for plane, channel in zip(tensor[0], channels[::-1] if spec.channels == "rgb" else channels, strict=True):
         np.multiply(channel, scale, out=plane[rows, columns], dtype=np.float32)
     return tensor, at

@@ -17,12 +17,13 @@ from contextlib import contextmanager
 
 import pytest
 
+from edge_yolo.backends.gpu.cuda.transfers import release_idle_memory
 from tests.simgpu.building import HERE, driver_folder, missing_parts
 
 SWITCHES = ("integrated", "reverse_threads", "memory_limit_mb", "ignored_barrier_line", "driver_version")
 COUNTERS = (
     *("allocations", "live_allocations", "live_bytes", "live_handles"),
-    *("bytes_uploaded", "captures", "graph_launches", "spinning_waits"),
+    *("bytes_uploaded", "captures", "graph_launches", "spinning_waits", "bytes_downloaded"),
 )
 
 
@@ -102,6 +103,7 @@ class Simulation(DoubledGpu):
                 yield self
                 if self.controls.live_allocations > live:
                     gc.collect()  # what a test left open must not be freed in the middle of a later one
+                release_idle_memory()
                 violations = self.take_violations()
         finally:
             self.controls.enabled = was_enabled

@@ -67,11 +67,8 @@ class CpuBackend:
         # A profiler listens through the caller's context.
         return _Pending([self._pool.submit(copy_context().run, run, frame) for frame in frames])
 
-    def resident(self, frame: Frame) -> Frame:
-        return frame
-
     def copy_of(self, frame: Frame) -> Frame:
-        return frame if frame.on_device else frame.host_copy()  # the letterbox refuses a device frame
+        return frame.copy()
 
     def time_layers(self, frame: Frame, settings: Settings, rounds: int) -> dict[str, list[float]]:
         with tempfile.TemporaryDirectory() as folder:

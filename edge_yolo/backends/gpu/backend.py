@@ -11,7 +11,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from edge_yolo.backends.gpu.cuda.device import refuse_fork
-from edge_yolo.backends.gpu.cuda.frames import Residence
+from edge_yolo.backends.gpu.cuda.transfers import release_idle_memory
 from edge_yolo.backends.gpu.engine.execution import Engine
 from edge_yolo.backends.gpu.launcher import Launcher, Slot, Ticket, at_size
 from edge_yolo.core.detections import Detections
@@ -62,26 +62,17 @@ class GpuBackend:
     def detect(self, frames: Sequence[Frame], settings: Settings) -> list[Detections]:
         return self.submit(frames, settings).collect()
 
-    def resident(self, frame: Frame) -> Frame:
-        if frame.on_device:
-            return frame
-        with self._next_slot():  # held so that close() waits
-            return self._residence.upload(frame)
-
     def copy_of(self, frame: Frame) -> Frame:
-        if not frame.on_device:
-            return frame.host_copy()
-        with self._next_slot():  # held so that close() waits
-            return self._residence.copy(frame)
+        return frame.copy()
 
     def time_layers(self, frame: Frame, settings: Settings, rounds: int) -> dict[str, list[float]]:
         self.detect([frame], settings)  # leaves the picture in the engine's input
-        with self._next_slot():
+        with self._holding(self._slots[0]):
             return self._launcher.time_layers(self._network_size(frame.size), rounds)
 
     def run_network(self, tensor: NDArray[Any]) -> dict[str, NDArray[Any]]:
         """The head's raw tensors for an N x 3 x H x W input, for checks."""
-        with self._next_slot():  # held so that close() waits
+        with self._holding(self._slots[0]):
             return self._launcher.run_network(tensor)
 
     @property
@@ -91,6 +82,7 @@ class GpuBackend:
 
     def close(self) -> None:
         self._close()
+        release_idle_memory()
 
     def _open(self, beside: Path | None, resources: ExitStack) -> None:
         size, multiple = self._within_profile(self.spec.input.size), self.spec.input.multiple or 1
@@ -102,7 +94,6 @@ class GpuBackend:
         largest = at_size(self.spec, size)
         self._launcher = Launcher(self._engine, self.spec, largest, beside, resources)
         self._launcher.check(self._network_size(self.spec.input.size))
-        self._residence = Residence(self._engine.device, resources)
         self._slots = [Slot(self._engine, self.spec, largest, resources) for _ in range(self.depth)]
         resources.callback(_finish_all, self._slots, self._closed)
 
@@ -116,9 +107,9 @@ class GpuBackend:
         )
 
     @contextmanager
-    def _next_slot(self) -> Iterator[Slot]:
+    def _holding(self, slot: Slot) -> Iterator[Slot]:
+        """With the device current. close() waits for whoever holds any slot."""
         refuse_fork()
-        slot = self._slots[next(self._turns) % self.depth]
         with slot.lock:
             if self._closed.is_set():
                 raise InputError("This detector is closed. Make a new one.")
@@ -126,7 +117,7 @@ class GpuBackend:
                 yield slot
 
     def _start(self, frames: Sequence[Frame], size: Size, settings: Settings) -> tuple[Slot, Ticket]:
-        with self._next_slot() as slot:
+        with self._holding(self._slots[next(self._turns) % self.depth]) as slot:
             slot.finish()
             try:
                 ticket = slot.load(frames, size, settings)

@@ -54,7 +54,7 @@ class Slot:
         self.lock = threading.Lock()
         self.ticket: Ticket | None = None
         self.letterbox = Letterbox(engine.device, spec.input, batch, largest.input.size, resources)
-        self.exchange = SelectionBuffers(largest.head, batch, resources)
+        self.selection = SelectionBuffers(largest.head, batch, resources)
         # Its own stream lets this upload overlap the previous batch's network.
         self.uploads = resources.enter_context(closing(Stream()))
         # A Jetson has no core or watts to spare for spinning through a whole network.
@@ -64,7 +64,7 @@ class Slot:
 
     def load(self, frames: Sequence[Frame], size: Size, settings: Settings) -> Ticket:
         self.timeline.start(self.uploads)
-        self.exchange.load(settings, self.uploads)
+        self.selection.load(settings, self.uploads)
         placements = self.letterbox.load(frames, size, self.uploads)
         self.timeline.passed("upload", self.uploads)
         return Ticket(frames, size, placements, settings)
@@ -76,7 +76,7 @@ class Slot:
         self.done.wait()
         begin("download")
         ticket.detections = [
-            self.exchange.selection(index, ticket.size).in_source(placement, self._labels, ticket.settings)
+            self.selection.of_frame(index, ticket.size).in_source(placement, self._labels, ticket.settings)
             for index, placement in enumerate(ticket.placements)
         ]
         begin(None)
@@ -95,7 +95,7 @@ def at_size(spec: ModelSpec, size: Size) -> ModelSpec:
 
 
 @dataclass
-class _Route:
+class _Execution:
     """The engine at one input shape."""
 
     context: Context
@@ -121,7 +121,7 @@ class Launcher:
         self._lock = threading.Lock()
         self._kernels = resources.enter_context(closing(Kernels(engine.device, beside)))
         self._selector = Selector(largest.head, engine.input.max[0], engine.stream, resources)
-        self._routes: OrderedDict[Shape, _Route] = OrderedDict()
+        self._executions: OrderedDict[Shape, _Execution] = OrderedDict()
         self._idle: list[Context] = []
         self.uses_graphs = True
         resources.callback(self._drop_graphs)
@@ -129,21 +129,21 @@ class Launcher:
     def check(self, size: Size) -> None:
         """Refuse now, and not at the first frame, a spec that does not describe the engine."""
         with self._lock:
-            route = self._route(1, size)
-        check_tensors(route.head, route.tensors)
+            execution = self._execution(1, size)
+        check_tensors(execution.head, execution.tensors)
 
     def launch(self, slot: Slot, count: int, size: Size) -> None:
         stream = self._engine.stream
         with self._lock:
-            route = self._route(count, size)
+            execution = self._execution(count, size)
             stream.follow(slot.uploads.handle)
-            graph = route.graphs.get((slot, count, slot.timeline.recording))
-            if graph is None and route.has_run and self.uses_graphs:
-                graph = self._capture(route, slot, count, size)
+            graph = execution.graphs.get((slot, count, slot.timeline.recording))
+            if graph is None and execution.has_run and self.uses_graphs:
+                graph = self._capture(execution, slot, count, size)
             if graph:
                 graph.launch()
             else:
-                self._enqueue(route, slot, count, size)
+                self._enqueue(execution, slot, count, size)
             slot.done.record(stream)
 
     def drain(self) -> None:
@@ -160,30 +160,30 @@ class Launcher:
             raise InputError(f"The network takes N x 3 x H x W, not {tensor.shape}.")
         tensor = np.ascontiguousarray(tensor, source.dtype)
         with self._lock:
-            route = self._route(len(tensor), (tensor.shape[2], tensor.shape[3]))
+            execution = self._execution(len(tensor), (tensor.shape[2], tensor.shape[3]))
             engine.buffers[source.name].write(tensor, engine.stream)
-            route.context.enqueue(engine.stream)
+            execution.context.enqueue(engine.stream)
             return {
-                name: engine.buffers[name].read(shape, route.tensors[name].dtype, engine.stream)[
+                name: engine.buffers[name].read(shape, execution.tensors[name].dtype, engine.stream)[
                     : len(tensor)
                 ]
-                for name, shape in route.output_shapes.items()
-                if name in route.head.tensors
+                for name, shape in execution.output_shapes.items()
+                if name in execution.head.tensors
             }
 
-    def _route(self, count: int, size: Size) -> _Route:
+    def _execution(self, count: int, size: Size) -> _Execution:
         shape = (max(count, self._engine.input.min[0]), 3, *size)
-        if shape not in self._routes:
-            if len(self._routes) == MAX_SHAPES:
+        if shape not in self._executions:
+            if len(self._executions) == MAX_SHAPES:
                 self._engine.stream.wait()  # the context and graphs that are about to change may be running
-                stalest = self._routes.popitem(last=False)[1]
+                stalest = self._executions.popitem(last=False)[1]
                 stalest.drop_graphs()
                 self._idle.append(stalest.context)
-            self._routes[shape] = self._new_route(shape)
-        self._routes.move_to_end(shape)
-        return self._routes[shape]
+            self._executions[shape] = self._new_execution(shape)
+        self._executions.move_to_end(shape)
+        return self._executions[shape]
 
-    def _new_route(self, shape: Shape) -> _Route:
+    def _new_execution(self, shape: Shape) -> _Execution:
         engine = self._engine
         self._idle = self._idle or [engine.new_context()]
         shapes = self._idle[-1].set_shape(shape)
@@ -194,30 +194,30 @@ class Launcher:
             for output in engine.outputs
             if output.name in shapes
         }
-        return _Route(self._idle.pop(), self._spec.head_at((shape[2], shape[3])), shapes, tensors)
+        return _Execution(self._idle.pop(), self._spec.head_at((shape[2], shape[3])), shapes, tensors)
 
-    def _enqueue(self, route: _Route, slot: Slot, count: int, size: Size) -> None:
+    def _enqueue(self, execution: _Execution, slot: Slot, count: int, size: Size) -> None:
         engine, source = self._engine, self._engine.input
-        job = self._selector.job(route.head, route.tensors, slot.exchange)
+        job = self._selector.job(execution.head, execution.tensors, slot.selection)
         address = engine.buffers[source.name].address
         passed = partial(slot.timeline.passed, stream=engine.stream)
         passed("wait")
         slot.letterbox.launch(self._kernels, count, size, address, source.dtype, engine.stream)
         passed("letterbox")
-        route.context.enqueue(engine.stream)
+        execution.context.enqueue(engine.stream)
         passed("network")
         self._selector.decode(self._kernels, job, count)
-        if route.head.nms:  # otherwise the next kernel only ranks, which counts as decoding
+        if execution.head.nms:  # otherwise the next kernel only ranks, which counts as decoding
             passed("box_decode")
         self._selector.suppress(self._kernels, job, count)
-        passed("nms" if route.head.nms else "box_decode")
+        passed("nms" if execution.head.nms else "box_decode")
         if self._selector.gather_extras(self._kernels, job, count):
             passed("extras")
-        route.has_run = True
+        execution.has_run = True
 
-    def _capture(self, route: _Route, slot: Slot, count: int, size: Size) -> Graph | None:
+    def _capture(self, execution: _Execution, slot: Slot, count: int, size: Size) -> Graph | None:
         try:
-            graph = Graph(self._engine.stream, lambda: self._enqueue(route, slot, count, size))
+            graph = Graph(self._engine.stream, lambda: self._enqueue(execution, slot, count, size))
         except (SetupError, pycuda().Error) as error:
             self.uses_graphs = False
             log.warning(
@@ -226,9 +226,9 @@ class Launcher:
                 error,
             )
             return None
-        route.graphs[slot, count, slot.timeline.recording] = graph
+        execution.graphs[slot, count, slot.timeline.recording] = graph
         return graph
 
     def _drop_graphs(self) -> None:
-        for route in self._routes.values():
-            route.drop_graphs()
+        for execution in self._executions.values():
+            execution.drop_graphs()

@@ -62,7 +62,7 @@ def test_steady_state_is_one_graph_no_allocation_and_only_the_rows_needed(simula
         return np.array([getattr(counters, name) for name in names])
 
     warm = after(2 * backend.depth)
-    assert (after(5) - warm).tolist() == [0, 0, 5, *((0, 0) if integrated else (5 * 90 * 480 * 3, 5))]
+    assert (after(5) - warm).tolist() == [0, 0, 5, 5 * 90 * 480 * 3, 0 if integrated else 5]
 
 
 def test_tensorrt_rtx_is_captured_with_its_fast_kernels(simulated_gpu, device, monkeypatch):

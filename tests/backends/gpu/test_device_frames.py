@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from edge_yolo import Detector
-from edge_yolo.backends.gpu.cuda.device import Device
 from edge_yolo.backends.gpu.cuda.driver import pycuda
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.frame import Frame
@@ -53,12 +52,10 @@ def test_an_interface_that_names_no_stream_waits_for_the_default_one(device):
     )
 
 
-@pytest.mark.parametrize("integrated", [False, True])
 @pytest.mark.parametrize(
     "view", [lambda base: base, lambda base: base[100:9:-1, 5:, ::-1]], ids=["all", "odd"]
 )
-def test_a_stream_survives_a_decoder_that_reuses_its_surface(device, monkeypatch, view, integrated):
-    monkeypatch.setattr(Device, "integrated", property(lambda _: integrated, lambda *_: None), raising=False)
+def test_a_stream_survives_a_decoder_that_reuses_its_surface(device, view):
     pictures = [picture(seed=seed).planes[0] for seed in range(12)]
     surface, reference = DeviceArray(device, pictures[0], view), Reference(small_model())
 

@@ -52,10 +52,8 @@ def test_masks_are_mixed_on_the_gpu_until_the_prototypes_are_less(
     assert len(calls) == on_host
 
 
-@pytest.mark.parametrize("integrated", [False, True])
 @pytest.mark.parametrize("kind", ["seg8", "obb8"])
-def test_tiles_come_from_one_upload_in_one_batch(simulated_gpu, tmp_path, monkeypatch, kind, integrated):
-    simulated_gpu.controls.integrated = integrated
+def test_tiles_come_from_one_upload_in_one_batch(simulated_gpu, tmp_path, monkeypatch, kind):
     path, frames = save_task_export(tmp_path / "m.onnx", kind), [picture(181, 301, seed) for seed in range(2)]
     with Detector(path, backend="cpu", tile=128, fit=False) as cpu:
         expected = cpu(frames)

@@ -4,7 +4,6 @@ import ast
 import ctypes
 import sys
 from contextlib import closing
-from contextvars import copy_context
 from functools import partial
 from pathlib import Path
 
@@ -22,7 +21,6 @@ from edge_yolo.backends.gpu.engine.shape_profile import Profile
 from edge_yolo.building.input_shapes import fixed
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.settings import Settings
-from edge_yolo.core.tracing import Recorder, listening
 from edge_yolo.models.onnx.session import open_session
 from tests.backends.backends import Reference, assert_same, gpu_backend, picture, small_model
 from tests.backends.gpu.cuda.kernel_bench import DeviceArray
@@ -53,19 +51,11 @@ def exercise(device, patch):
         tensor, name = np.random.default_rng(0).random((1, 3, 32, 32), np.float32), model.spec.head.tensors[0]
         (expected,) = open_session(model.to_bytes()).run([name], {"images": tensor})
         np.testing.assert_allclose(backend.run_network(tensor)[name], expected, atol=1e-5)
-    with closing(gpu_backend(device, model)) as backend:
-        for side in (10, 100):
-            backend.resident(picture(side, side))
-    with closing(gpu_backend(device, model)) as backend:
-        surface = DeviceArray(device, frames[0].planes[0])
-        copy = backend.copy_of(Frame.from_array(surface))
-        surface.overwrite(np.zeros_like(frames[0].planes[0]))
-        assert_same(backend.detect([copy], settings)[0], Reference(model)(frames[0], settings))
-    with closing(gpu_backend(device, model)) as backend:  # a profile's upload includes the transfer
-        profiled, pixels = copy_context(), frames[0].planes[0].tobytes()
-        profiled.run(listening.set, Recorder())
-        (plane,) = profiled.run(backend.resident, frames[0]).planes
-        assert ctypes.string_at(plane.address, len(pixels)) == pixels
+    surface = DeviceArray(device, frames[0].planes[0])
+    copy = Frame.from_array(surface).copy()
+    surface.overwrite(np.zeros_like(frames[0].planes[0]))
+    (plane,) = copy.planes
+    assert ctypes.string_at(plane.address, len(plane.extent)) == frames[0].planes[0].tobytes()
     for owner, step in ((launcher.Launcher, "launch"), (Context, "enqueue")):
         with closing(gpu_backend(device, model)) as backend, patch.context() as failing:
             failing.setattr(owner, step, lambda *_: 1 / 0)

@@ -128,6 +128,7 @@ API cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t size, CUstream st
 
 API cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t size, CUstream stream) {
     return enqueue(stream, [=] {
+        simgpu_controls.bytes_downloaded += size;
         return holding(bytes_at(from), size) ? (memcpy(to, bytes_at(from), size), CUDA_SUCCESS) : outside();
     });
 }
@@ -136,6 +137,36 @@ API cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream st
     return enqueue(stream, [=] {
         if (!holding(bytes_at(to), size) || !holding(bytes_at(from), size)) return outside();
         return memcpy(bytes_at(to), bytes_at(from), size), CUDA_SUCCESS;
+    });
+}
+
+// From device memory or an array, to device memory or the host.
+API cuMemcpy2DAsync(const CUDA_MEMCPY2D* asked, CUstream stream) {
+    const CUDA_MEMCPY2D copy = *asked;
+    const bool from_array = copy.srcMemoryType == CU_MEMORYTYPE_ARRAY;
+    const bool to_host = copy.dstMemoryType == CU_MEMORYTYPE_HOST;
+    const size_t width = copy.WidthInBytes;
+    if ((!from_array && (copy.srcMemoryType != CU_MEMORYTYPE_DEVICE || copy.srcPitch < width)) ||
+        (!to_host && copy.dstMemoryType != CU_MEMORYTYPE_DEVICE) || copy.dstPitch < width ||
+        copy.srcXInBytes || copy.srcY || copy.dstXInBytes || copy.dstY) {
+        return violation("a 2D copy has a wrong memory type, pitch or offset");
+    }
+    // cuda.h warns that a copy within the device may fail unless its pitch is one of cuMemAllocPitch's.
+    if (!to_host && copy.dstPitch % 512) return violation("a 2D copy within the device has an odd pitch");
+    return enqueue(stream, [=] {
+        if (from_array && (!holding(copy.srcArray, sizeof(CUarray_st)) || width > copy.srcArray->row_bytes ||
+                           copy.Height > copy.srcArray->rows)) {
+            return outside();
+        }
+        for (size_t row = 0; row < copy.Height; ++row) {
+            const char* from = from_array ? copy.srcArray->bytes + row * copy.srcArray->pitch
+                                          : bytes_at(copy.srcDevice) + row * copy.srcPitch;
+            char* to = (to_host ? (char*)copy.dstHost : bytes_at(copy.dstDevice)) + row * copy.dstPitch;
+            if (!holding(from, width) || (!to_host && !holding(to, width))) return outside();
+            memcpy(to, from, width);
+        }
+        if (to_host) simgpu_controls.bytes_downloaded += width * copy.Height;
+        return CUDA_SUCCESS;
     });
 }
 

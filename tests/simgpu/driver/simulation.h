@@ -24,6 +24,7 @@ struct Controls {
     char ignored_barrier_file[64];
     long allocations, live_allocations, live_bytes, live_handles, bytes_uploaded, captures, graph_launches;
     long spinning_waits;  // for events
+    long bytes_downloaded;
 };
 extern "C" Controls simgpu_controls;
 
@@ -31,6 +32,12 @@ extern "C" Controls simgpu_controls;
 extern std::recursive_mutex state_lock;
 using Locked = std::lock_guard<std::recursive_mutex>;
 using Work = std::function<CUresult()>;
+
+// Opaque to the product, which can only copy from it.
+struct CUarray_st {
+    const char* bytes;
+    size_t pitch, row_bytes, rows;
+};
 
 struct Extent {
     unsigned x, y, z;

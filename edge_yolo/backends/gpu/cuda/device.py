@@ -30,6 +30,8 @@ class Device:
             self.name: str = gpu.name()
             self.compute_capability: tuple[int, int] = gpu.compute_capability()
             self.integrated = bool(gpu.get_attribute(cuda.device_attribute.INTEGRATED))
+            self.multiprocessors: int = gpu.get_attribute(cuda.device_attribute.MULTIPROCESSOR_COUNT)
+            self.memory_bytes: int = gpu.total_memory()
             self._context = _primary_context(ordinal)
         except cuda.Error as error:
             raise SetupError(
@@ -70,7 +72,7 @@ class Device:
                 with self.current():
                     release()
             else:
-                _never_destroy(release)
+                never_destroy(release)
 
         close = weakref.finalize(owner, release_here)
         self._releases.append(close)
@@ -93,8 +95,8 @@ def refuse_fork() -> None:
         raise SetupError(FORKED)
 
 
-def _never_destroy(holder: object) -> None:
-    """For a forked child, in which pycuda's destructors would each fail and print a warning, even at exit."""
+def never_destroy(holder: object) -> None:
+    """Keep pycuda's destructors from running where each would fail and warn: in a fork, or at exit."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(holder))
 
 
@@ -107,7 +109,7 @@ def _primary_context(ordinal: int) -> Any:
     @atexit.register
     def leave_cleanly() -> None:
         if os.getpid() != _started_in():
-            _never_destroy(context)
+            never_destroy(context)
             return
         # Ctrl-C can land between a push and its `try`, and pycuda aborts at exit on a context left pushed.
         while cuda.Context.get_current() is context:

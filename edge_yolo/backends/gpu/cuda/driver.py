@@ -21,6 +21,7 @@ _ARGUMENTS: dict[str, tuple[Any, ...]] = {
     "cuEventDestroy_v2": (c_void_p,),
     "cuStreamWaitEvent": (c_void_p, c_void_p, c_uint),
     "cuPointerGetAttributes": (c_uint, POINTER(c_int), POINTER(c_void_p), c_ulonglong),
+    "cuMemcpy2DAsync_v2": (c_void_p, c_void_p),
     # Nor can it put an event into a graph.
     "cuStreamIsCapturing": (c_void_p, POINTER(c_int)),
     "cuEventRecordWithFlags": (c_void_p, c_void_p, c_uint),

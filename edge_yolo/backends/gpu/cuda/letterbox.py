@@ -1,20 +1,22 @@
-"""The letterbox kernel's parameter blocks and launch."""
+"""The letterbox kernel's pixels, parameter blocks and launch."""
 
+import math
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from edge_yolo.backends.gpu.cuda.device import Device
-from edge_yolo.backends.gpu.cuda.frames import Staging, borrow
 from edge_yolo.backends.gpu.cuda.kernels import LETTERBOX_BLOCK, LETTERBOX_JOB, SOURCE, Kernels
 from edge_yolo.backends.gpu.cuda.memory import Mirror
 from edge_yolo.backends.gpu.cuda.streams import Stream
-from edge_yolo.backends.gpu.cuda.taps import Resampling, resampling
+from edge_yolo.backends.gpu.cuda.taps import Resampling, Rows, resampling
+from edge_yolo.backends.gpu.cuda.transfers import once_written
+from edge_yolo.core.colour import yuv_to_bgr_matrix
 from edge_yolo.core.frame import Frame
+from edge_yolo.core.planes import DevicePlane
 from edge_yolo.core.spec import InputSpec, Size
-from edge_yolo.ops.colour import yuv_to_bgr_matrix
 from edge_yolo.ops.geometry import Placement, place
 
 
@@ -30,7 +32,7 @@ class Letterbox:
         self._device, self._spec = device, spec
         self._sources = resources.enter_context(closing(Mirror((batch,), SOURCE)))
         self._taps = resources.enter_context(closing(Mirror((batch, 2 * sum(largest), 4), np.int32)))
-        self._stagings = [resources.enter_context(closing(Staging(device))) for _ in range(batch)]
+        self._stagings = [resources.enter_context(closing(_Staging())) for _ in range(batch)]
         self._uploaded_sources: list[object] = []
         self._uploaded_plans: list[Resampling] = []
 
@@ -42,9 +44,10 @@ class Letterbox:
         for frame, at, staging in zip(frames, placements, self._stagings, strict=False):
             is_yuv, on_device = frame.format in ("nv12", "i420"), frame.on_device
             plan = resampling(at, size, is_yuv, not on_device)
-            channels = (
-                borrow(frame, self._device, stream) if on_device else staging.upload(frame, plan, stream)
-            )
+            if on_device:
+                channels = _channels(once_written(frame.planes, self._device, stream))
+            else:
+                channels = _channels(staging.upload(frame, plan, stream))
             flags = is_yuv, frame.format == "nv12" and plan.chroma_is_halved
             plans.append(plan)
             sources.append((channels, frame.matrix, frame.full_range, flags))
@@ -74,3 +77,52 @@ class Letterbox:
         )
         grid = -(-size[1] // LETTERBOX_BLOCK[0]), -(-size[0] // LETTERBOX_BLOCK[1]), count
         kernels.launch("letterbox", grid, job, stream)
+
+
+class _Staging:
+    """Memory for one host frame. It grows to the largest frame seen, and then allocates no more."""
+
+    def __init__(self) -> None:
+        self._buffer: Mirror | None = None
+
+    def upload(self, frame: Frame, plan: Resampling, stream: Stream) -> list[DevicePlane]:
+        """Only the rows that the plan reads. Earlier work that reads this buffer must have finished."""
+        rows = (plan.luma_rows, plan.chroma_rows, plan.chroma_rows)[: len(frame.planes)]
+        shapes = [(picked.number, *plane.shape[1:]) for plane, picked in zip(frame.planes, rows, strict=True)]
+        buffer = self._holding(sum(map(math.prod, shapes)))
+        planes, used = [], 0
+        for plane, picked, shape in zip(frame.planes, rows, shapes, strict=True):
+            staged = np.ndarray(shape, np.uint8, buffer.array, used)
+            _pick_rows(plane, picked, staged)
+            planes.append(DevicePlane(buffer.address + used, shape, staged.strides))
+            used += staged.nbytes
+        buffer.upload(stream, used)
+        return planes
+
+    def _holding(self, nbytes: int) -> Mirror:
+        if self._buffer is None or self._buffer.array.nbytes < nbytes:
+            self.close()
+            # With headroom, a folder of photos of nearly one size settles at once.
+            self._buffer = Mirror((nbytes + nbytes // 4,), np.uint8)
+        return self._buffer
+
+    def close(self) -> None:
+        buffer, self._buffer = self._buffer, None
+        if buffer:
+            buffer.close()
+
+
+def _pick_rows(plane: NDArray[np.uint8], rows: Rows, staged: NDArray[np.uint8]) -> None:
+    if isinstance(rows.which, slice) or not plane.flags.c_contiguous:
+        staged[...] = plane[rows.which]
+    else:  # take() makes no temporary, but would first copy the whole of a padded plane
+        np.take(plane, rows.which, axis=0, out=staged, mode="clip")
+
+
+def _channels(planes: Sequence[DevicePlane]) -> list[tuple[int, int, int]]:
+    """The address, row step and pixel step of B, G and R, or of Y, U and V."""
+    channels = []
+    for address, shape, strides, *_ in planes:
+        count, step = (shape[2], strides[2]) if len(shape) == 3 else (1, 0)
+        channels += [(address + index * step, strides[0], strides[1]) for index in range(count)]
+    return channels[:3]

@@ -136,7 +136,7 @@ class SelectionBuffers:
             self._extras.reserve(min(settings.max_det, _rows(self._head)), stream)
         self._uploaded = settings
 
-    def selection(self, frame: int, size: Size | None = None) -> Selection:
+    def of_frame(self, frame: int, size: Size | None = None) -> Selection:
         """Views of a finished launch's results, valid until the next one. `size` is the network's input."""
         count, overflowed, boxes, scores, labels = (buffer.array[frame] for buffer in self._results.values())
         selection = Selection(boxes[:count], scores[:count], labels[:count], bool(overflowed))
@@ -165,14 +165,14 @@ class Selector:
         stream.wait()
 
     def job(
-        self, head: HeadSpec, tensors: Mapping[str, DeviceTensor], exchange: SelectionBuffers
+        self, head: HeadSpec, tensors: Mapping[str, DeviceTensor], buffers: SelectionBuffers
     ) -> NDArray[Any]:
         """The kernels' argument, once the head is known to lie inside the tensors."""
         check_tensors(head, tensors)
         job = np.zeros((), SELECT_JOB)
         for name, buffer in self._buffers.items():
             job[name] = buffer.address
-        for name, address in exchange.addresses.items():
+        for name, address in buffers.addresses.items():
             job[name] = address
         for index, name in enumerate(head.tensors):
             address, frame_elements, dtype = tensors[name]

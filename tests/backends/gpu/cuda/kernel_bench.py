@@ -42,17 +42,17 @@ def selected(device, head, frames, settings):
             buffer = resources.enter_context(closing(DeviceBuffer(values.nbytes)))
             buffer.write(values, stream)
             tensors[name] = DeviceTensor(buffer.address, values[0].size, values.dtype)
-        selector, exchange = (
+        selector, buffers = (
             Selector(head, len(frames), stream, resources),
             SelectionBuffers(head, len(frames), resources),
         )
-        exchange.load(settings, stream)
-        job = selector.job(head, tensors, exchange)
+        buffers.load(settings, stream)
+        job = selector.job(head, tensors, buffers)
         selector.decode(kernels, job, len(frames))
         selector.suppress(kernels, job, len(frames))
         selector.gather_extras(kernels, job, len(frames))
         stream.wait()
-        views = map(exchange.selection, range(len(frames)))
+        views = map(buffers.of_frame, range(len(frames)))
         return [Selection(*(array.copy() for array in view[:3]), view.overflowed) for view in views]
 
 
