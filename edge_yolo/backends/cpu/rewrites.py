@@ -1,4 +1,4 @@
-"""Exact rewrites of two patterns that every recent YOLO has, and that ONNX Runtime runs slowly on a CPU."""
+"""Exact rewrites of patterns that ONNX Runtime runs slowly on a CPU, checked on the model that gets them."""
 
 import numpy as np
 import onnx
@@ -6,46 +6,92 @@ from numpy.typing import NDArray
 from onnx.helper import make_node
 
 from edge_yolo.backends.cpu.late_branches import with_late_branches
+from edge_yolo.backends.cpu.network import CpuNetwork
 from edge_yolo.backends.cpu.plan import CpuPlan
+from edge_yolo.core.head import ScoreRule
+from edge_yolo.core.log import log
+from edge_yolo.core.spec import ModelSpec
 from edge_yolo.models.model import Model
 from edge_yolo.models.onnx.network import Arrays, Network, attributes, rewired
+from edge_yolo.models.onnx.session import RunError
+from edge_yolo.models.onnx.splits import without_splits
+from edge_yolo.ops.fields import Floats
+
+_CHECK_CELLS = (6, 7)  # of the coarsest grid: enough that its late branches run on patches too
+_MOST_ERROR = 0.01  # of a tensor's spread. Sums in another order differ by about a hundredth of this.
+_LEAST_SPREAD = 0.05
 
 
 def plan_for_cpu(model: Model) -> CpuPlan:
+    """The model as it is, if the rearranged one does not give the same raw heads."""
+    plain, plan = CpuPlan(model.proto.SerializeToString()), _rearranged(model)
+    if plan != plain and (fault := _difference(plan, plain, model.spec)):
+        log.warning(
+            "rearranged for the CPU, this model gives other results (%s), so it runs as it is, more slowly. "
+            "Please report a bug.",
+            fault,
+        )
+        return plain
+    return plan
+
+
+def _rearranged(model: Model) -> CpuPlan:
     network = Network(model.proto)
-    for rewrite in (_split_as_convolutions, _convolution_before_upsampling):
+    # A network that rounds between its layers magnifies the least change in a sum.
+    rounded = {onnx.TensorProto.FLOAT16, onnx.TensorProto.INT8, onnx.TensorProto.UINT8}
+    if rounded.isdisjoint(tensor.data_type for tensor in network.initializers.values()):
+        network = without_splits(network)
         constants: Arrays = {}
-        nodes = [new for node in network.nodes for new in rewrite(network, node, constants) or [node]]
-        network = network.rebuilt(nodes, constants=constants)
+        nodes = [
+            new
+            for node in network.nodes
+            for new in _convolution_before_upsampling(network, node, constants) or [node]
+        ]
+        network = network.rebuilt(nodes, constants=constants) if constants else network
     return with_late_branches(network, model.spec.head)
 
 
-def _split_as_convolutions(
-    network: Network, split: onnx.NodeProto, constants: Arrays
-) -> list[onnx.NodeProto]:
-    """Conv, SiLU, Split becomes a Conv and SiLU for each part. A Split changes the memory layout twice."""
-    if split.op_type != "Split" or attributes(split).get("axis") != 1:
-        return []
-    product = network.producer.get(split.input[0])
-    if product is None or product.op_type != "Mul" or len(network.consumers[split.input[0]]) != 1:
-        return []
-    conv, sigmoid = (network.producer.get(name) for name in product.input)
-    if conv is None or sigmoid is None or sigmoid.op_type != "Sigmoid" or sigmoid.input[0] != conv.output[0]:
-        return []
-    if not (parameters := _float_parameters(network, conv)):
-        return []
-    sizes = network.constant(split.input[1]) if split.input[1:] else attributes(split).get("split", ())
-    if sizes is None or len(set(sizes)) > 1 or len(parameters[0]) % len(split.output):
-        return []
-    nodes = []
-    for index, part in enumerate(split.output):
-        names = {name: f"{part}:{name}" for name in (*conv.input[1:], conv.output[0], sigmoid.output[0])}
-        for name, values in zip(conv.input[1:], parameters, strict=True):
-            constants[names[name]] = np.split(values, len(split.output))[index]
-        nodes += [
-            _unnamed(rewired(node, names | {product.output[0]: part})) for node in (conv, sigmoid, product)
-        ]
-    return nodes
+def _difference(plan: CpuPlan, plain: CpuPlan, spec: ModelSpec) -> str | None:
+    """On noise. A late branch is tried at a corner, an edge and the middle of its grid."""
+    original, multiple = CpuNetwork(plain, 1), spec.input.multiple
+    size = original.only_size or (
+        (_CHECK_CELLS[0] * multiple, _CHECK_CELLS[1] * multiple) if multiple else spec.input.size
+    )
+    head = spec.head_at(size)
+    picture = np.random.default_rng(0).random((1, 3, *size), np.float32) * np.float32(255 * spec.input.scale)
+    expected = original.dense(picture)
+    places: dict[str, list[int]] = {}
+    boxes, first = [], 0
+    for level in head.levels:
+        cells = [0, level.cells - 2, (level.cells + level.columns) // 2] if level.cells > 4 else [0]
+        places |= {field.tensor: cells for field in level.fields.values()}
+        boxes += [first + cell for cell in cells]
+        first += level.box_count
+    try:
+        network = CpuNetwork(plan, 1)
+        dense = network.dense(picture)
+        late: dict[str, Floats] = {}
+        for kept in (False, True):
+            late |= network.late(head, dense, np.array(boxes), kept)
+    except RunError as error:
+        return str(error)
+    for name in head.tensors:
+        right, found = expected[name], late[name] if name in late else dense[name]
+        spread = max(float(right.std(dtype=np.float64)), _LEAST_SPREAD)
+        if name in late:
+            right, found = (values.reshape(len(values), -1)[:, places[name]] for values in (right, found))
+        if not _error(found, right, head.score_rule is ScoreRule.LABELLED) <= _MOST_ERROR * spread:
+            return f"its output {name!r} differs"
+    return None
+
+
+def _error(found: Floats, right: Floats, any_order: bool) -> float:
+    """Finished rows change places at the least rounding, so they are compared in bulk."""
+    if found.shape != right.shape:
+        return np.inf
+    if any_order:
+        return float(np.abs(np.sort(found, axis=None) - np.sort(right, axis=None)).mean())
+    return float(np.abs(found - right).max())
 
 
 def _convolution_before_upsampling(

@@ -32,6 +32,7 @@ from edge_yolo.core.log import log
 from edge_yolo.core.spec import InputSpec
 from edge_yolo.models.model import Model
 from edge_yolo.models.onnx.network import Network, Shape
+from edge_yolo.models.onnx.splits import without_splits
 from edge_yolo.models.prepare import Prepared
 from edge_yolo.ops.geometry import fitted_size
 from edge_yolo.ops.letterbox import letterbox
@@ -42,7 +43,15 @@ _DEMO_CALIBRATION_FRAMES = 16
 def converted(
     prepared: Prepared, reference: PathLike, recipe: Recipe, profile: Profile
 ) -> tuple[Model, SelfCheck]:
-    """The model in the recipe's precision, and the check that it has yet to pass."""
+    """The model as TensorRT gets it, and the check that it has yet to pass."""
+    model, check = _in_precision(prepared, reference, recipe, profile)
+    # This comes last, so that the parts of a convolution are rounded exactly as the whole was.
+    return Model(without_splits(Network(model.proto)).proto, model.spec), check
+
+
+def _in_precision(
+    prepared: Prepared, reference: PathLike, recipe: Recipe, profile: Profile
+) -> tuple[Model, SelfCheck]:
     original = with_kernel_shapes(prepared.model())
     frames = check_frames(recipe.check_source, prepared.spec.input)
     check = SelfCheck(prepared.onnx, prepared.spec, profile, frames, reference)
