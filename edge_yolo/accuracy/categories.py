@@ -50,9 +50,12 @@ def map_categories(spec: ModelSpec, dataset: DataSet, only: Sequence[int] | None
         names, of_class, guessed = labels, np.arange(len(labels)), True
     else:
         of_class = _by_name(labels, names)
-        guessed = _are_ids(labels) or (len(labels) == len(names) == 1 and of_class[0] == NO_CATEGORY)
+        # Some trainers make a class of a parent category, and others skip it.
+        skipped = dataset.parent_categories if len(labels) != len(names) else ()
+        candidates = np.setdiff1d(np.arange(len(names)), skipped)
+        guessed = _are_ids(labels) or (len(labels) == len(candidates) == 1 and of_class[0] == NO_CATEGORY)
         if guessed:
-            of_class = _by_order(len(labels), names)
+            of_class = candidates[_by_order(len(labels), [names[at] for at in candidates])]
     labelled = np.unique(dataset.class_id[~dataset.crowd])
     unmatched = tuple(names[category] for category in np.setdiff1d(labelled, of_class))
     if len(unmatched) == len(labelled):

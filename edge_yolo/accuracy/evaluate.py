@@ -5,10 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from edge_yolo.accuracy.categories import CategoryMap, map_categories
-from edge_yolo.accuracy.evaluation import Evaluation
+from edge_yolo.accuracy.evaluation import LOWEST_CONF, Evaluation
 from edge_yolo.accuracy.scoring import Flags, MaskOrKeypointScorer, Predictions, map50_ignoring_classes, score
 from edge_yolo.accuracy.v1_loss import mean_v1_loss, require_v1
 from edge_yolo.core.detections import Detections
@@ -16,6 +17,7 @@ from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import PathLike
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.log import log
+from edge_yolo.core.settings import MAX_CANDIDATES, Settings
 from edge_yolo.datasets.dataset import DataSet
 from edge_yolo.datasets.reader import read_dataset
 from edge_yolo.detector import Detector
@@ -27,7 +29,8 @@ from edge_yolo.models.references import names_an_engine
 
 OnProgress = Callable[[int, int], object]
 
-_DEFAULTS = {"conf": 0.001, "multi_label": True, "fit": False}
+_BOXES_PER_LABEL = 3  # room for false alarms among the true boxes
+_DEFAULTS = {"conf": LOWEST_CONF, "multi_label": True, "fit": False}
 _SUSPECT_MAP50, _HOPELESS_MAP50 = 0.2, 0.02
 
 
@@ -58,30 +61,50 @@ def evaluate(
     with Detector(model, **keywords) as detector:
         categories = map_categories(detector.spec, dataset, detector.settings.classes)
         task_scorer = MaskOrKeypointScorer.of(detector.spec.head, dataset)
-        found, read = _detect(detector, dataset, categories, task_scorer, on_error, on_progress)
+        settings, baked = detector.settings, detector.spec.baked
+        crowding = int(np.bincount(dataset.image[np.isin(dataset.class_id, categories.of_class)]).max())
+        if crowding > settings.max_det and "max_det" not in keywords and not baked:
+            room = min(_BOXES_PER_LABEL * crowding, MAX_CANDIDATES)
+            settings = msgspec.structs.replace(settings, max_det=room)
+        found, read = _detect(detector, settings, dataset, categories, task_scorer, on_error, on_progress)
+        # The best threshold may lie below the one that was asked for, so it is sought in a run of its own.
+        every, lowest_conf = found, baked.conf if baked else min(LOWEST_CONF, settings.conf)
+        if lowest_conf < settings.conf:
+            lowest = msgspec.structs.replace(settings, conf=lowest_conf)
+            every, _ = _detect(detector, lowest, dataset, categories, None, _already_reported, on_progress)
     scored = read[dataset.image] & np.isin(dataset.class_id, categories.of_class)
     if not (scored & ~dataset.crowd).any():
         raise InputError(
             f"{dataset.origin}: no image with labels could be used, so there is nothing to score."
         )
+    count = len(categories.names)
+    scores = score(dataset, scored, found, count)
     evaluation = Evaluation(
         model=str(model),
         backend=detector.backend,
-        settings=detector.settings,
+        settings=settings,
         dataset=dataset,
         categories=categories,
         scored=scored,
-        found=found,
-        scores=score(dataset, scored, found, len(categories.names)),
+        precision=scores.precision,
+        lowest_conf=lowest_conf,
+        found=every,
+        scores=scores if every is found else score(dataset, scored, every, count),
+        task=detector.spec.head.task,
+        most_labels=crowding,
         images=int(read.sum()),
         unreadable=dataset.unreadable + int((~read).sum()),
-        task_maps=task_scorer.figures(scored, found, len(categories.names)) if task_scorer else {},
+        task_maps=task_scorer.figures(scored, found, count) if task_scorer else {},
     )
-    _explain_low_score(evaluation)
+    evaluation = replace(evaluation, diagnosis=_explain_low_score(evaluation, found))
     if v1_model is None:
         return evaluation
-    frames = _frames(dataset, on_error=lambda already_reported: None)
+    frames = _frames(dataset, _already_reported)
     return replace(evaluation, loss=mean_v1_loss(v1_model, frames, dataset, categories, evaluation.wanted))
+
+
+def _already_reported(error: InputError) -> None:
+    """A later pass meets the same bad images as the first."""
 
 
 def _prepared_v1(model: PathLike, keywords: dict[str, Any]) -> Prepared:
@@ -96,6 +119,7 @@ def _prepared_v1(model: PathLike, keywords: dict[str, Any]) -> Prepared:
 
 def _detect(
     detector: Detector,
+    settings: Settings,
     dataset: DataSet,
     categories: CategoryMap,
     task_scorer: MaskOrKeypointScorer | None,
@@ -106,7 +130,9 @@ def _detect(
     read = np.zeros(len(dataset.paths), bool)
 
     def each_image() -> Iterator[tuple[int, Detections]]:
-        for result in detector.stream(_frames(dataset, on_error)):
+        for result in detector.stream(
+            _frames(dataset, on_error), conf=settings.conf, max_det=settings.max_det
+        ):
             image, found = result.frame.index, categories.scored(result.detections)
             read[image] = True
             if task_scorer:
@@ -134,11 +160,11 @@ def _frames(dataset: DataSet, on_error: OnError | None) -> Iterator[Frame]:
             yield Frame((pixels,), source=path, index=index)
 
 
-def _explain_low_score(evaluation: Evaluation) -> None:
+def _explain_low_score(evaluation: Evaluation, found: Predictions) -> str | None:
     """A mix-up of classes or coordinates must not pass for a bad model."""
     if evaluation.map50 >= _SUSPECT_MAP50:
-        return
-    placed = map50_ignoring_classes(evaluation.dataset, evaluation.scored, evaluation.found)
+        return None
+    placed = map50_ignoring_classes(evaluation.dataset, evaluation.scored, found)
     if placed > max(0.1, 4 * evaluation.map50):
         finding = (
             f"The boxes are found but their classes disagree: mAP50 is {evaluation.map50:.3f}, and "
@@ -146,10 +172,12 @@ def _explain_low_score(evaluation: Evaluation) -> None:
         )
         if evaluation.categories.guessed:
             raise InputError(finding)
-        log.warning("%s", finding)
     elif evaluation.map50 < _HOPELESS_MAP50:
-        log.warning(
-            "almost nothing matched (mAP50 %.3f from %d detections). See the worst images with --html: "
-            "the labels may belong to other images, or the model may expect another input.",
-            *(evaluation.map50, len(evaluation.found.image)),
+        finding = (
+            f"Of {len(found.image)} detections, almost nothing matched. See the worst images with --html: "
+            "the labels may belong to other images, or the model may expect another input."
         )
+    else:
+        return None
+    log.warning("%s", finding)
+    return finding

@@ -25,6 +25,8 @@ from edge_yolo.datasets.dataset import DataSet
 from edge_yolo.reports.page import polyline, render
 
 EVALUATION_VERSION = 1
+LOWEST_CONF = 0.001  # the trainers validate at this, so published mAPs are comparable only there
+_WEAKEST = 5
 _RECALLS = np.linspace(0, 1, 101)
 _SIZES = ("small", "medium", "large")
 
@@ -51,10 +53,15 @@ class Evaluation:
     dataset: DataSet
     categories: CategoryMap
     scored: Flags  # by label: its image was read and the model knows its category
+    precision: Floats  # behind mAP: of the detections above `settings.conf`, laid out as in Scores
+    lowest_conf: float  # the threshold of the next two, among which the best one is sought
     found: Predictions
     scores: Scores
+    task: str
+    most_labels: int  # in one image
     images: int
     unreadable: int  # images that were left out
+    diagnosis: str | None = None  # the likely cause of a very low score
     loss: dict[str, float] | None = None
     task_maps: dict[str, float] = field(default_factory=dict)  # mask_map, keypoint_map50 and so on
 
@@ -63,11 +70,11 @@ class Evaluation:
 
     @property
     def map(self) -> float:
-        return mean_precision(self.scores.precision[..., 0]) or 0.0
+        return mean_precision(self.precision[..., 0]) or 0.0
 
     @property
     def map50(self) -> float:
-        return mean_precision(self.scores.precision[IOU_50, ..., 0]) or 0.0
+        return mean_precision(self.precision[IOU_50, ..., 0]) or 0.0
 
     @cached_property
     def wanted(self) -> Flags:
@@ -94,9 +101,36 @@ class Evaluation:
         categories, counts = np.unique(self.dataset.class_id[self.wanted], return_counts=True)
         return [self._class_result(*pair) for pair in zip(categories.tolist(), counts.tolist(), strict=True)]
 
+    def caveats(self) -> list[str]:
+        """What a reader must know before trusting the figures. Every form of the result carries them."""
+        dataset, settings, categories = self.dataset, self.settings, self.categories
+        counts = {
+            "Images that could not be used, and are left out": self.unreadable,
+            "Images that have no label file, and count as background": len(dataset.unlabelled),
+            "Labels that repeat another, and are left out": dataset.repeated_labels,
+            "Labels that are off the picture or have no area, and are left out": dataset.invisible_labels,
+        }
+        sentences = {
+            self.diagnosis or "": self.diagnosis,
+            f"mAP counts only detections above conf {settings.conf:g}, so it does not compare with figures "
+            f"made at the usual {LOWEST_CONF}.": settings.conf > LOWEST_CONF,
+            f"This engine gives nothing below conf {self.lowest_conf:g}, so a lower threshold may be better "
+            "than the best one here.": self.lowest_conf > LOWEST_CONF,
+            f"An image has {self.most_labels} labels, but max_det allows only {settings.max_det} boxes, "
+            "which limits recall.": self.most_labels > settings.max_det,
+            f"Not scored, as the model lacks them: {', '.join(categories.unmatched)}.": categories.unmatched,
+            "Classes were paired with the labels by their order, not by name.": categories.guessed,
+            "Rotated boxes are scored by the upright boxes that enclose them.": self.task == "obb",
+            "The labels have no masks or keypoints for this model, so only boxes are scored.": (
+                self.task in ("segment", "pose") and not self.task_maps
+            ),
+            **{f"{what}: {count}.": count for what, count in counts.items()},
+        }
+        return [sentence for sentence, applies in sentences.items() if applies]
+
     def to_dict(self) -> dict[str, Any]:
         """What `eval --json` writes."""
-        precision, sweep = self.scores.precision, self.sweep
+        precision, sweep = self.precision, self.sweep
         return {
             "version": EVALUATION_VERSION,
             "model": self.model,
@@ -117,6 +151,9 @@ class Evaluation:
             "unmatched_categories": list(self.categories.unmatched),
             "images_without_label_file": len(self.dataset.unlabelled),
             "unreadable_images": self.unreadable,
+            "repeated_labels": self.dataset.repeated_labels,
+            "invisible_labels": self.dataset.invisible_labels,
+            "caveats": self.caveats(),
             **({"loss": self.loss} if self.loss else {}),
             "per_class": [
                 {k: v for k, v in vars(result).items() if k != "curve"} for result in self.per_class
@@ -125,7 +162,7 @@ class Evaluation:
 
     def to_html(self) -> str:
         """A report that needs no other file. It reads the worst images again."""
-        precision, sweep = self.scores.precision[..., 0], self.sweep
+        precision, sweep = self.precision[..., 0], self.sweep
         mean_curves = np.nanmean(precision, axis=2)
         shown = np.unique(np.searchsorted(-sweep.conf, -np.linspace(0, 1, 200)).clip(max=len(sweep.conf) - 1))
         return render(
@@ -149,6 +186,11 @@ class Evaluation:
                 (result, polyline(_RECALLS[::2], result.curve[::2]))
                 for result in sorted(self.per_class, key=lambda result: result.ap)
             ],
+            # By objects missed, since a class with one label says little however low its AP.
+            most_missed=sorted(
+                (result for result in self.per_class if result.recall < 1),
+                key=lambda result: result.labels * (result.recall - 1),
+            )[:_WEAKEST],
             worst=self._worst_images(),
         )
 
@@ -165,14 +207,14 @@ class Evaluation:
 
     def _sweep(self, picked: Flags, labels: int) -> ThresholdSweep:
         return ThresholdSweep.over(
-            self.found.confidence[picked], self.scores.correct[picked], labels, self.settings.conf
+            self.found.confidence[picked], self.scores.correct[picked], labels, self.lowest_conf
         )
 
     def _class_result(self, category: int, labels: int) -> ClassResult:
         own = self.found.category == category
         sweep = self._sweep(own & self.scores.counted, labels)
         correct = self.scores.correct[own & self.kept]
-        precision = self.scores.precision[:, :, category, 0]
+        precision = self.precision[:, :, category, 0]
         return ClassResult(
             name=self.categories.names[category],
             labels=labels,

@@ -164,8 +164,6 @@ class MaskOrKeypointScorer:
     @classmethod
     def of(cls, head: HeadSpec, dataset: DataSet) -> "MaskOrKeypointScorer | None":
         """None where the model or the labels have only boxes."""
-        if head.task == "obb":
-            log.info("rotated boxes are scored by the upright boxes that enclose them.")
         if head.extra is None or head.task == "obb":
             return None
         labels, count = dataset.read_masks_and_keypoints(), head.extra.point_count

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from edge_yolo.core.errors import InputError
-from edge_yolo.core.log import log
 from edge_yolo.core.spec import Size, parse_size
 from edge_yolo.datasets.dataset import DataSet
 from edge_yolo.media.lettering import text_coverage
@@ -167,10 +166,7 @@ def fit_anchors(
     gains = np.divide(imgsz, dataset.sizes)
     gains = gains[:, ::-1] if stretch else gains.min(axis=1, keepdims=True)
     sizes = (dataset.xywh[:, 2:] * gains[dataset.image])[~dataset.crowd].astype(np.float32)
-    solid = (sizes > 0).all(axis=1)
-    if not solid.all():
-        log.warning("boxes with no width or no height are left out: %d.", (~solid).sum())
-    sizes = np.asfortranarray(sizes[solid])
+    sizes = np.asfortranarray(sizes)
     per_level = [len(level) for level in model.levels] if model else []
     k = k or sum(per_level) or _USUAL_COUNT
     if k != sum(per_level):

@@ -42,6 +42,7 @@ class _Annotation(msgspec.Struct, gc=False):
 class _Category(msgspec.Struct):
     id: Id
     name: str | int
+    supercategory: object = None
 
 
 class _Document(msgspec.Struct):
@@ -74,16 +75,19 @@ def read_coco(path: Path, images: Path | None, on_error: OnError | None) -> Data
     )
     known = sizes[:, 0] > 0
     kept = known[image]
+    class_id = np.array([class_of[str(c.name).strip()] for c in categories], np.int64)[category]
+    groups = {str(c.supercategory).strip() for c in categories if c.supercategory != c.name}
     return DataSet(
         origin=path,
         names=tuple(class_of),
         paths=[name for name, keep in zip(paths, known, strict=True) if keep],
         sizes=sizes[known],
         image=(np.cumsum(known) - 1)[image[kept]],
-        class_id=np.array([class_of[str(c.name).strip()] for c in categories], np.int64)[category[kept]],
+        class_id=class_id[kept],
         xywh=xywh[kept],
         area=np.where(area > 0, area, xywh[:, 2] * xywh[:, 3])[kept],
         crowd=np.array([bool(box.iscrowd) for box in boxes], bool)[kept],
+        parent_categories=tuple(at for name, at in class_of.items() if name in groups and at not in class_id),
         label_files=[str(path)],
         unreadable=int((~known).sum()),
         read_masks_and_keypoints=lambda: list(compress(_parse(path, _MasksAndKeypoints).annotations, kept)),
@@ -146,6 +150,12 @@ def _check_boxes(path: Path, xywh: NDArray[np.float64]) -> None:
 def _image_paths(path: Path, images: Path | None, listed: list[_Image]) -> list[str]:
     """In the first of the usual folders that holds any of a sample. `anchors` works even if none does."""
     names = [(entry.file_name or entry.coco_url or "").replace("\\", "/") for entry in listed]
+    for name, count in Counter(filter(None, names)).most_common(1):
+        if count > 1:
+            raise InputError(
+                f"{path}: {count} images have the file name {name}, so each would be scored against a part "
+                "of its labels, or against another picture's. List each file once."
+            )
     here, above = path.parent, Path(os.path.normpath(path.parent / ".."))
     split = path.stem.rpartition("_")[2]  # instances_val2017.json
     usual = [

@@ -52,4 +52,7 @@ class DataSet:
     unreadable: int  # images that were reported and left out
     unlabelled: tuple[str, ...] = ()  # images that have no label file, and count as background
     read_masks_and_keypoints: Callable[[], list[MaskAndKeypoints]] = list  # by box; large, seldom needed
+    parent_categories: tuple[int, ...] = ()  # class ids that only group others, as Roboflow's first does
+    repeated_labels: int = 0  # left out, as are the next
+    invisible_labels: int = 0  # off the picture, or with no width or height
     keypoint_sigmas: tuple[float, ...] | None = None

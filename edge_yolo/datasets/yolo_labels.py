@@ -19,6 +19,9 @@ from edge_yolo.media.sources import OnError, report_or_raise
 # Tools let a box reach over the edge. Beyond this, the values must be pixels or percentages.
 _LOWEST, _HIGHEST = -0.5, 1.5
 _NOT_FRACTIONS = "coordinates must be fractions of the image, from 0 to 1."
+_MORE_COLUMNS = "Remove any confidence or track id after the box; keypoints need kpt_shape in data.yaml."
+_ENOUGH_ROWS = 10  # for it to be no chance that all of them look like boxes
+_CORNER_VALUES = 8  # of a rotated box
 _FILL = 0.53  # the share of its box that a person covers, on average
 
 _Row = TypeVar("_Row")
@@ -31,19 +34,20 @@ def read_yolo(layout: YoloFiles, on_error: OnError | None) -> DataSet:
             "Expected images/NAME.jpg with labels/NAME.txt, or the two side by side."
         )
     paths, sizes, counts, unlabelled = [], [], [], []
-    values = array("d")
+    values, polygons = array("d"), _PolygonCheck()
     for path, label_file in zip(layout.images, layout.labels, strict=True):
         try:
             sizes.append(image_size(path))
         except InputError as error:
             report_or_raise(error, on_error)
             continue
-        rows = _read_rows(label_file, layout) if label_file else []
+        rows = _read_rows(label_file, layout, polygons) if label_file else []
         values.fromlist(rows)
         paths.append(path)
         counts.append(len(rows) // 5)
         if not label_file:
             unlabelled.append(path)
+    polygons.require_polygons()
     if unlabelled:
         log.warning(
             "images that have no label file count as background: %d, such as %s.",
@@ -73,11 +77,42 @@ def read_yolo(layout: YoloFiles, on_error: OnError | None) -> DataSet:
     )
 
 
-def _read_rows(path: str, layout: YoloFiles) -> list[float]:
+class _PolygonCheck:
+    """A box with more columns after it can pass for a polygon. One row cannot tell, but a whole set can."""
+
+    def __init__(self) -> None:
+        self._example, self._count, self._lengths = "", 0, set[int]()
+        self._start_with_boxes = self._end_with_ids = True
+
+    def add(self, path: str, words: list[str]) -> None:
+        x, y, width, height = map(float, words[1:5])
+        self._example = self._example or f"{path}: the row {' '.join(words)[:80]!r}"
+        self._count += 1
+        self._lengths.add(len(words) - 1)
+        self._start_with_boxes &= max(abs(x - 0.5) + width / 2, abs(y - 0.5) + height / 2) < 0.52
+        self._end_with_ids &= float(words[-1]).is_integer()
+
+    def require_polygons(self) -> None:
+        alike = len(self._lengths) == 1 and self._lengths != {_CORNER_VALUES}
+        tracked = self._lengths == {6} and self._end_with_ids
+        if tracked or (alike and self._start_with_boxes and self._count >= _ENOUGH_ROWS):
+            raise InputError(
+                f"{self._example} looks like a box with more columns, not a polygon, as does every long row "
+                f"of this data set. {_MORE_COLUMNS} If they are polygons, repeat the last point of one."
+            )
+
+
+def _read_rows(path: str, layout: YoloFiles, polygons: _PolygonCheck) -> list[float]:
     """Class, centre x, centre y, width and height of each row, end to end."""
     classes = len(layout.names) if layout.names else MAX_CLASSES
-    rows = _each_row(path, lambda words: _parse_row(words[:5] if layout.kpt_shape else words, classes))
-    return [value for row in rows for value in row]
+
+    def parse(words: list[str]) -> tuple[float, ...]:
+        row = _parse_row(words[:5] if layout.kpt_shape else words, classes)
+        if len(words) > 5 and not layout.kpt_shape:
+            polygons.add(path, words)
+        return row
+
+    return [value for row in _each_row(path, parse) for value in row]
 
 
 def _each_row(path: str, parse: Callable[[list[str]], _Row]) -> Iterator[_Row]:
@@ -147,10 +182,10 @@ def _polygon_bounds(points: list[float]) -> list[float]:
     if len(points) < 6 or len(points) % 2:
         raise InputError(
             f"found {len(points) + 1} values, but expected 'class x y width height', or a class and three or "
-            "more x y pairs. Keypoints need kpt_shape in data.yaml."
+            f"more x y pairs. {_MORE_COLUMNS}"
         )
     if not all(_LOWEST <= value <= _HIGHEST for value in points):
-        raise InputError(_NOT_FRACTIONS)
+        raise InputError(f"{_NOT_FRACTIONS} {_MORE_COLUMNS}")
     xs, ys = points[::2], points[1::2]
     left, top, right, bottom = (min(max(edge, 0), 1) for edge in (min(xs), min(ys), max(xs), max(ys)))
     return [(left + right) / 2, (top + bottom) / 2, right - left, bottom - top]

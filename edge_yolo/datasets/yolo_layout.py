@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -55,7 +56,7 @@ def layout_from_yaml(path: Path, images: Path | None, split: str | None, usual_s
             _locate(path, document.get("path"), one)
             for one in (entry if isinstance(entry, list) else [entry])
         ]
-    found, labels = _pair(places, path.parent, None)
+    found, labels = _pair(places, path.parent, None, None if images else path)
     lists = [place for place in places if not place.is_dir()]
     try:
         shape = msgspec.convert(document.get("kpt_shape"), tuple[_Count, Literal[2, 3]] | None, strict=False)
@@ -88,6 +89,11 @@ def _choose_split(
     for wanted in [split] if split else dict.fromkeys([usual, *_SPLITS]):
         for spelling in _SPLITS.get(wanted, (wanted,)):
             if (found := find(spelling)) is not None:
+                if wanted == "train" != (split or usual):
+                    raise InputError(
+                        f"{origin}: it has only a train split, and a model scores far too well on the images "
+                        "that it learnt from. Add a val split, or pass --split train."
+                    )
                 if wanted != (split or usual):
                     log.warning("%s has no %s split, so its %s split is used.", origin, usual, spelling)
                 return found
@@ -100,15 +106,37 @@ def _locate(yaml: Path, root: Any, entry: Any) -> Path:
     """`path` often names the trainer's machine, and Roboflow starts each entry with a spurious ../"""
     top, below = (str(text).strip().replace("\\", "/") for text in (root or ".", entry))
     declared = yaml.parent / Path(top).expanduser() / below
-    for place in (declared, yaml.parent / below, yaml.parent / below.removeprefix("../")):
-        if place.exists():
-            return place
-    raise InputError(f"{yaml}: its images should be at {declared}, which does not exist. Correct 'path'.")
+    nearby = (
+        [] if Path(below).is_absolute() else [yaml.parent / below, yaml.parent / below.removeprefix("../")]
+    )
+    found = [place for place in (_in_this_copy(declared, yaml), *nearby) if place.exists()]
+    if not found:
+        raise InputError(f"{yaml}: its images should be at {declared}, which does not exist. Correct 'path'.")
+    for other in found[1:]:
+        if not other.samefile(found[0]) and not yaml.resolve().is_relative_to(other.resolve()):
+            raise InputError(
+                f"{yaml}: its images could be those at {found[0]} or those at {other}. "
+                "Correct 'path', or name the folder with --images."
+            )
+    return found[0]
 
 
-def _pair(places: list[Path], root: Path, label_root: Path | None) -> tuple[list[str], list[str | None]]:
+def _in_this_copy(place: Path, yaml: Path) -> Path:
+    """A copied data set still names the original, which is known by holding this very YAML."""
+    whole, home = Path(os.path.normpath(place.absolute())), Path(os.path.normpath(yaml.parent.absolute()))
+    if not whole.is_relative_to(home):
+        for original in (whole, *whole.parents):
+            twin, own = original / yaml.name, yaml.parent / whole.relative_to(original)
+            if os.path.isfile(twin) and own.exists() and read_text(twin) == read_text(yaml):  # noqa: PTH113
+                return own
+    return place
+
+
+def _pair(
+    places: list[Path], root: Path, label_root: Path | None, yaml: Path | None = None
+) -> tuple[list[str], list[str | None]]:
     """Every image, and its label file if it has one."""
-    images = list(dict.fromkeys(image for place in places for image in _images_at(place, root)))
+    images = list(dict.fromkeys(image for place in places for image in _images_at(place, root, yaml)))
     if not images:
         raise InputError(f"{places[0]}: no images here. Name their folder with --images.")
     by_folder: dict[str, dict[str, str]] = {}
@@ -127,12 +155,14 @@ def _pair(places: list[Path], root: Path, label_root: Path | None) -> tuple[list
     return images, labels
 
 
-def _images_at(place: Path, root: Path) -> list[str]:
+def _images_at(place: Path, root: Path, yaml: Path | None) -> list[str]:
     """In a folder and its subfolders, or listed in a text file."""
     if not place.is_dir():
         text = read_text(place, MAX_FILE_BYTES).replace("\\", "/")
         lines = filter(None, map(str.strip, text.splitlines()))
-        return [_listed_image(line, (place.parent, root, place.parent.parent)) for line in lines]
+        listed = [_listed_image(line, (place.parent, root, place.parent.parent)) for line in lines]
+        own = cache(lambda folder: str(_in_this_copy(Path(folder), yaml) if yaml else Path(folder)))
+        return [os.path.join(own(folder), name) for folder, name in map(os.path.split, listed)]  # noqa: PTH118
     found: list[str] = []
     visited = set()
     for folder, subfolders, files in os.walk(place, followlinks=True, onerror=_refuse_folder):

@@ -15,7 +15,7 @@ from edge_yolo.core.tracing import Stage
 from edge_yolo.profiling.passes import FrameTiming, Rate
 from edge_yolo.profiling.sensors import Reading, Sensors, Throttling
 
-VERSION = 1
+VERSION = 2
 STAGES: tuple[str, ...] = (*get_args(Stage), "total")
 
 _Amount = Annotated[float, msgspec.Meta(ge=0)]
@@ -79,6 +79,21 @@ class Hardware(Struct):
         )
 
 
+class Setup(Struct):
+    """What else decides the speed."""
+
+    model_sha256: str
+    imgsz: str  # the network's full input, as HxW
+    resize: str
+    fit: bool | str  # a frame size, where a static engine was built for it
+    precision: str | None  # None: as the model's file has it
+    post: str
+    batch: int
+    tile: int | None
+    processor: str
+    cores: int
+
+
 class Conditions(Struct, kw_only=True):
     """What a comparison needs of a profile."""
 
@@ -90,6 +105,20 @@ class Conditions(Struct, kw_only=True):
     pace: str
     stages: dict[str, Times]
     throughput_fps: _Amount
+    settings: Settings | None = None
+    hardware: Hardware | None = None
+    # Format 1 has neither of these.
+    cameras: int | None = None  # real or played, each at `pace`; 0 when flat out
+    setup: Setup | None = None
+
+    def to_compare(self) -> dict[str, object]:
+        """Those that were recorded, by name."""
+        found = {name: getattr(self, name) for name in ("model", "backend", "sources", "frame_size", "pace")}
+        found["power_mode"] = self.hardware and self.hardware.power_mode
+        found |= {} if self.cameras is None else {"cameras": self.cameras}
+        for part in filter(None, (self.settings, self.setup)):
+            found |= msgspec.structs.asdict(part)
+        return found
 
 
 class Comparison(Struct):
@@ -97,20 +126,22 @@ class Comparison(Struct):
 
     earlier: Conditions
     differences: list[str]  # in the conditions, in words
+    unrecorded: list[str]  # conditions that the earlier profile does not give
     stages: dict[str, dict[str, float | None]]
     throughput_fps: float | None
 
     @classmethod
     def of(cls, earlier: Conditions, now: Conditions) -> "Comparison":
-        def words(conditions: Conditions, name: str) -> str:
-            value = getattr(conditions, name)
-            return ", ".join(value) if isinstance(value, list) else str(value)
+        def words(value: object) -> str:
+            return ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
+        before, after = earlier.to_compare(), now.to_compare()
         differences = [
-            f"earlier {name.replace('_', ' ')}: {words(earlier, name)}"
-            for name in ("model", "backend", "sources", "frame_size", "pace")
-            if getattr(earlier, name) != getattr(now, name)
+            f"earlier {name.replace('_', ' ')}: {words(before[name])} (now {words(value)})"
+            for name, value in after.items()
+            if before.get(name, value) != value
         ]
+        unrecorded = [name.replace("_", " ") for name in after if name not in before]
         stages = {
             stage: {
                 key: _change(getattr(earlier.stages[stage], key), getattr(times, key))
@@ -119,7 +150,9 @@ class Comparison(Struct):
             for stage, times in now.stages.items()
             if stage in earlier.stages
         }
-        return cls(earlier, differences, stages, _change(earlier.throughput_fps, now.throughput_fps))
+        return cls(
+            earlier, differences, unrecorded, stages, _change(earlier.throughput_fps, now.throughput_fps)
+        )
 
 
 class Budget(Struct):
@@ -134,7 +167,6 @@ class Figures(Conditions, kw_only=True):
     captured: int
     dropped: int
     peak_memory_mb: float | None
-    hardware: Hardware | None
     layers: list[Layer]  # in the order in which they run
     bottleneck: str
     advice: list[str] = []
@@ -160,9 +192,9 @@ def read_earlier(path: PathLike) -> Conditions:
     text = read_text(path)
     try:
         version = msgspec.json.decode(text, type=_Versioned).version
-        if version != VERSION:
+        if not 1 <= version <= VERSION:
             raise InputError(
-                f"{path}: this is format {version}, and this edge-yolo reads profiles of format {VERSION}. "
+                f"{path}: this is format {version}, and this edge-yolo reads formats 1 to {VERSION}. "
                 "Profile again, or use the edge-yolo that wrote it."
             )
         return msgspec.json.decode(text, type=Conditions)

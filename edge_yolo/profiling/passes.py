@@ -98,14 +98,19 @@ class Passes:
         self._warm_up = max(8, 2 * backend.depth)
         self.last_frame: Frame | None = None
 
+    @property
+    def feed_count(self) -> int:
+        return len(self._feeds)
+
     @contextmanager
     def arriving(self, paced: bool, fps: float | None) -> Iterator[Iterator[Result]]:
         """The results for `latency`. Cameras stay open from one pass to the next."""
         workload, lost = self._workload, threading.Event()
         self._feeds = [*workload.cameras]
-        if workload.has_recordings:
-            recorded = workload.recorded()
-            self._feeds.append(PacedFeed(recorded, fps) if paced else LockstepFeed(recorded))
+        if paced:
+            self._feeds += [PacedFeed(recorded, fps) for recorded in workload.as_cameras()]
+        elif workload.has_recordings:
+            self._feeds.append(LockstepFeed(workload.recorded()))
         reasons: list[str] = []
 
         def on_state(name: str, state: str, reason: str) -> None:

@@ -1,5 +1,6 @@
 """`edge_yolo.profile`."""
 
+import hashlib
 import itertools
 import math
 import statistics
@@ -8,11 +9,15 @@ from contextlib import ExitStack
 from numbers import Integral, Real
 from typing import Any
 
+import cv2
+
 from edge_yolo.core.errors import InputError, SetupError
 from edge_yolo.core.files import PathLike
 from edge_yolo.core.log import log
+from edge_yolo.core.spec import parse_size
 from edge_yolo.detector import Detector
 from edge_yolo.media.sources import OnError
+from edge_yolo.models.references import model_path, names_an_engine, source_files
 from edge_yolo.profiling.figures import (
     VERSION,
     Budget,
@@ -20,12 +25,13 @@ from edge_yolo.profiling.figures import (
     Figures,
     Hardware,
     Layer,
+    Setup,
     read_earlier,
     stage_times,
 )
 from edge_yolo.profiling.passes import Passes
 from edge_yolo.profiling.result import Profile
-from edge_yolo.profiling.sensors import JetsonSensors, Sensors, sampling
+from edge_yolo.profiling.sensors import JetsonSensors, Sensors, processor_name, sampling
 from edge_yolo.profiling.summary import advice
 from edge_yolo.profiling.workload import Workload
 from edge_yolo.system.machine import is_jetson
@@ -65,7 +71,9 @@ def profile(
         raise InputError("--pace sets a recording's rate, and a camera has its own. Leave it out.")
     pace = pace or ("source" if workload.cameras else None)
     with Detector(model, **keywords) as detector:
-        result = _measure(str(model), detector, workload, int(frames), pace, on_progress)
+        result = _measure(
+            str(model), detector, _setup(model, detector, keywords), workload, int(frames), pace, on_progress
+        )
         figures = result.figures
         figures.advice = advice(figures, keywords, detector.runtime.on_gpu)
     if budget_p99 is not None:
@@ -77,6 +85,7 @@ def profile(
 def _measure(
     model: str,
     detector: Detector,
+    setup: Setup,
     workload: Workload,
     count: int,
     pace: float | str | None,
@@ -111,6 +120,8 @@ def _measure(
         stages=stages,
         throughput_fps=round(rate.fps, 3),
         settings=detector.settings,
+        cameras=passes.feed_count if pace else 0,
+        setup=setup,
         frames=count,
         detections_per_frame=round(statistics.fmean(at.detections for at in untraced), 2),
         captured=latency.captured,
@@ -121,6 +132,27 @@ def _measure(
         bottleneck=max(stages.keys() - {"total"}, key=lambda stage: stages[stage].p50_ms),
     )
     return Profile(figures, untraced, traced, samples.readings)
+
+
+def _setup(model: PathLike, detector: Detector, keywords: dict[str, Any]) -> Setup:
+    backend, network_input, digest = detector.runtime, detector.spec.input, hashlib.sha256()
+    for path in source_files(model_path(model)):
+        with path.open("rb") as file:
+            while block := file.read(2**20):
+                digest.update(block)
+    builds, fit = backend.on_gpu and not names_an_engine(model), keywords.get("fit", True)
+    return Setup(
+        model_sha256=digest.hexdigest()[:16],
+        imgsz="{}x{}".format(*network_input.size),
+        resize=network_input.resize,
+        fit="{}x{}".format(*parse_size(fit)) if builds and not isinstance(fit, bool) else bool(fit),
+        precision=keywords.get("precision") or ("fp16" if builds else None),
+        post="plugin" if detector.spec.baked else "kernel",
+        batch=backend.batch,
+        tile=int(keywords.get("tile") or 0) or None,
+        processor=processor_name(),
+        cores=cv2.getNumberOfCPUs(),
+    )
 
 
 def _open_sensors(on_gpu: bool) -> Sensors | None:

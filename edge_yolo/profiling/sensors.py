@@ -1,6 +1,7 @@
 """Sampling power, clocks and memory while frames run, and reading a Jetson's from sysfs."""
 
 import math
+import platform
 import re
 import threading
 import time
@@ -89,6 +90,11 @@ def listed_mb(path: Path, key: str) -> float | None:
     """From a file like /proc/meminfo."""
     found = re.search(rf"^{key}:\s*(\d+) kB", kernel_text(path), re.MULTILINE)
     return int(found[1]) * 1024 / 1e6 if found else None
+
+
+def processor_name() -> str:
+    named = re.search(r"^model name\s*: (.+)", kernel_text(Path("/proc/cpuinfo")), re.MULTILINE)
+    return named[1] if named else platform.machine()
 
 
 def _process_mb(key: str) -> float | None:

@@ -9,26 +9,55 @@ from edge_yolo.profiling.figures import Figures, Hardware, Layer
 def conditions(figures: Figures) -> str:
     shown, hidden = figures.sources[:3], len(figures.sources[3:])
     sources = ", ".join(shown) + (f" and {hidden} more" if hidden else "")
+    cameras = f", from each of {figures.cameras} cameras" if (figures.cameras or 0) > 1 else ""
+    cameras = ", from one camera" if figures.cameras == 1 else cameras
     return (
         f"{figures.frames} frame{'s' * (figures.frames > 1)} of {sources} at {figures.frame_size}, with "
-        f"{figures.detections_per_frame:g} detections a frame. Pace: {figures.pace}."
+        f"{figures.detections_per_frame:g} detections a frame. Pace: {figures.pace}{cameras}."
     )
+
+
+def verdict(figures: Figures) -> list[str]:
+    """What a reader wants first, the headline leading."""
+    total, budget, comparison = figures.stages["total"], figures.budget, figures.comparison
+    lines = [f"A frame takes {total.p50_ms:.1f} ms, and {total.p99_ms:.1f} ms at p99."]
+    if budget:
+        outcome = "met" if budget.met else "MISSED"
+        outcome += ", but only by the frames that were not dropped" if budget.met and figures.dropped else ""
+        lines = [f"The budget is {outcome}: p99 is {total.p99_ms:.3f} ms, of {budget.p99_ms:g} ms allowed."]
+    if figures.dropped:
+        offered_fps = figures.throughput_fps * figures.captured / figures.frames
+        lines.insert(
+            bool(budget),
+            f"It does not keep up: {figures.dropped / figures.captured:.1%} of the frames were dropped. "
+            f"{offered_fps:.1f} arrived each second, and {figures.throughput_fps:.1f} were processed.",
+        )
+    lines.append(f"The bottleneck is {bottleneck(figures)}.")
+    if comparison:
+        change = signed(comparison.stages.get("total", {}).get("p50_ms")) or "an unknown amount"
+        lines.append(f"Since the earlier profile, the median has changed by {change}.")
+        if comparison.differences:
+            lines.append(f"The conditions differ: {'; '.join(comparison.differences)}.")
+        if comparison.unrecorded:
+            lines.append(f"These may differ, as it did not record them: {', '.join(comparison.unrecorded)}.")
+        if not (comparison.differences or comparison.unrecorded):
+            lines.append("Both ran under the same conditions.")
+    return lines
 
 
 def facts(figures: Figures) -> dict[str, str]:
     change = figures.comparison and f" ({signed(figures.comparison.throughput_fps)})"
+    paced = (
+        ", which is all that arrived and not the most possible"
+        if figures.cameras and not figures.dropped
+        else ""
+    )
     found = {
-        "throughput": f"{figures.throughput_fps:.1f} frames a second{change or ''}",
+        "throughput": f"{figures.throughput_fps:.1f} frames a second{change or ''}{paced}",
         "dropped": f"{figures.dropped} of {figures.captured} frames",
         "peak memory": _listed((figures.peak_memory_mb, "{:.0f} MB in this process")),
         **(_hardware_facts(figures.hardware) if figures.hardware else {}),
     }
-    if figures.comparison:
-        found["compared"] = "; ".join(figures.comparison.differences) or "under the same conditions"
-    if figures.budget:
-        verdict = "met" if figures.budget.met else "MISSED"
-        p99_ms = figures.stages["total"].p99_ms
-        found["budget"] = f"{verdict}: p99 is {p99_ms:.3f} ms, of {figures.budget.p99_ms:g} ms allowed"
     return {name: text for name, text in found.items() if text}
 
 
@@ -125,7 +154,7 @@ def advice(figures: Figures, keywords: Mapping[str, Any], on_gpu: bool) -> list[
             f"{figures.dropped} of {figures.captured} frames were dropped. Lower the frame rate to under "
             f"{figures.throughput_fps:.3g} a second in all, or make the slowest stage faster."
         )
-        if on_gpu and len(figures.sources) > 1 and not keywords.get("batch"):
+        if on_gpu and (figures.cameras or 0) > 1 and not keywords.get("batch"):
             lines.append("--batch lets several cameras share one run of the network.")
     if figures.hardware:
         lines += _for_hardware(figures.hardware, on_gpu)

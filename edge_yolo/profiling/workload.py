@@ -58,16 +58,31 @@ class Workload:
         return recorded + [feed.camera.size for feed in self.cameras]
 
     def recorded(self) -> Generator[Frame, None, None]:
+        """Every recording in turn."""
+        return self._repeated(self._held, self.files)
+
+    def as_cameras(self) -> list[Generator[Frame, None, None]]:
+        """Each video is a camera. So are all the images together, and all the frames in memory."""
+        groups = [[file] for file in self.files if file.kind != "image"]
+        groups.append([file for file in self.files if file.kind == "image"])
+        cameras = [self._repeated([], files) for files in groups if any(map(self._gives_a_frame, files))]
+        return cameras + ([self._repeated(self._held, [])] if self._held else [])
+
+    def _gives_a_frame(self, file: Source) -> bool:
+        with closing(frames([file], partial(self._report_once, file))) as read:
+            return next(read, None) is not None
+
+    def _repeated(self, held: list[Frame], files: list[Source]) -> Generator[Frame, None, None]:
         """Round and round. Files are read again each time, and their frames say how long that took."""
         while True:
-            yield from self._held
+            yield from held
             any_read, asked_s = False, time.monotonic()
-            for file in self.files:
+            for file in files:
                 with closing(frames([file], partial(self._report_once, file))) as read:
                     for frame in read:
                         yield replace(frame, decode_s=time.monotonic() - asked_s)
                         any_read, asked_s = True, time.monotonic()
-            if not (any_read or self._held):
+            if not (any_read or held):
                 raise InputError("No source gives a frame, so there is nothing to profile.")
 
     def _report_once(self, file: Source, error: InputError) -> None:

@@ -10,6 +10,7 @@ import edge_yolo
 from edge_yolo.accuracy.scoring import Predictions, ThresholdSweep, mean_precision, score
 from edge_yolo.core.errors import InputError
 from edge_yolo.datasets.dataset import DataSet
+from tests import squares
 from tests.real_data import real
 from tests.squares import NAMES, save_coco, save_model, save_picture, yolo_rows
 
@@ -37,8 +38,8 @@ def worked(tmp_path):
 def test_a_worked_example(tmp_path, evaluate, worked, form):
     data = save_coco(tmp_path, *worked)
     if form == "yolo":
-        for number, squares in enumerate(worked[1]):
-            (tmp_path / "images" / f"{number}.txt").write_text(yolo_rows(*squares))
+        for number, labelled in enumerate(worked[1]):
+            (tmp_path / "images" / f"{number}.txt").write_text(yolo_rows(*labelled))
         data = tmp_path / "images"
     figures = evaluate(data).to_dict()
     red_ap = (26 * 1 + 50 * 0.75) / 101  # precision is 1 up to recall 0.25, and 3/4 up to 0.75
@@ -150,11 +151,39 @@ def test_the_report_stands_alone_and_names_stay_text(tmp_path, evaluate, worked)
     assert {name, file} <= set(texts)
     assert not {"img", "b", "script", "link"} & {tag for tag, _ in tags}
     links = [value for _, attributes in tags for key, value in attributes if key in ("href", "src")]
-    assert [link[:16] for link in links] == ["data:image/jpeg;"] * 2
+    assert [link[:16] for link in links if link[0] != "#"] == ["data:image/jpeg;"] * 2
     assert re.findall(r"(\d) missed, (\d) false,\s+(\d) found", " ".join(texts)) == [
         ("1", "0", "4"),
         ("0", "1", "0"),
     ]
+
+
+def test_the_best_threshold_does_not_depend_on_conf(tmp_path, evaluate, worked):
+    data = save_coco(tmp_path, *worked)
+    usual, raised = evaluate(data).to_dict(), evaluate(data, conf=0.99).to_dict()
+    for key in ("best_conf", "precision", "recall"):
+        assert raised[key] == usual[key]
+    assert raised["map"] == pytest.approx((26 / 101 + 1) / 2)  # one red square of the four is left
+    assert (usual["caveats"], "above conf 0.99" in raised["caveats"][0]) == ([], True)
+
+
+@pytest.mark.parametrize("names", [None, NAMES])
+def test_a_parent_category_is_no_class(tmp_path, evaluate, names):
+    data = save_coco(tmp_path, ONE_OF_EACH)
+    document = json.loads(data.read_text())
+    children = [category | {"supercategory": "squares"} for category in document["categories"]]
+    document["categories"] = [{"id": 0, "name": "squares", "supercategory": "none"}, *children]
+    data.write_text(json.dumps(document))
+    result = evaluate(data, names)
+    assert (result.map, tuple(found.name for found in result.per_class)) == (pytest.approx(1), NAMES)
+
+
+def test_a_crowded_image_is_not_cut_short_by_the_default_limit(tmp_path, evaluate, monkeypatch):
+    monkeypatch.setattr(squares, "HEIGHT", 256)
+    monkeypatch.setattr(squares, "WIDTH", 320)
+    data = save_coco(tmp_path, [[(0, column, row) for column in range(20) for row in range(16)]])
+    assert evaluate(data).map == pytest.approx(1)
+    assert "320 labels, but max_det allows only 300" in evaluate(data, max_det=300).caveats()[0]
 
 
 def test_yolox_nano_scores_what_its_makers_pipeline_scores():

@@ -28,7 +28,7 @@ def test_sizes_are_in_network_pixels(edge_yolo, flags, gain):
     figures = json.loads(outcome.out)
     assert figures["anchors"] == np.multiply(SIZES, gain).tolist()
     assert figures["mean_iou"] == pytest.approx(1)
-    assert "no height are left out: 1" in outcome.err
+    assert "no area are left out: 1" in outcome.err
 
 
 def test_the_text_pastes_into_a_yaml_and_a_cfg(edge_yolo):

@@ -6,6 +6,7 @@ import cv2
 import pytest
 
 from tests.backends.backends import picture, small_model_path
+from tests.squares import save_model
 
 # Format 1, as far as --compare reads it.
 EARLIER = {
@@ -45,7 +46,7 @@ def test_the_outputs_tell_the_same_story(profile, tmp_path):
     page, trace = tmp_path / "report.html", tmp_path / "trace.json"
     done = profile("--json", "-", "--html", page, "--trace", trace, "--budget-p99", 1e9)
     figures = json.loads(done.out)
-    assert (done.status, figures["version"], figures["budget"]["met"]) == (0, 1, True)
+    assert (done.status, figures["version"], figures["budget"]["met"]) == (0, 2, True)
     assert figures["peak_memory_mb"] > 20
     html, slices = (
         page.read_text(),
@@ -93,7 +94,7 @@ def test_compare(profile, tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("", "not a profile"), ('{"version": 1, "map": 0.5}', "not a profile"), ('{"version": 2}', "format 2")],
+    [("", "not a profile"), ('{"version": 1, "map": 0.5}', "not a profile"), ('{"version": 3}', "format 3")],
 )
 def test_what_is_no_earlier_profile_is_refused_before_the_run(profile, tmp_path, content, message):
     (tmp_path / "old.json").write_text(content)
@@ -118,3 +119,25 @@ def test_a_bad_file_is_reported_once_and_the_rest_are_profiled(profile, edge_yol
     assert "The bottleneck is" in done.out
     alone = edge_yolo("profile", small_model_path(), tmp_path / "bad.jpg")
     assert alone.status == 2 and "nothing to profile" in alone.err
+
+
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [
+        (("--imgsz", 96), "imgsz"),
+        (("--no-fit",), "fit"),
+        (("--conf", 0.6), "conf"),
+        (("--tile", 96), "tile"),
+    ],
+)
+def test_a_comparison_names_whatever_changes_the_work(profile, tmp_path, flags, named):
+    profile("--json", tmp_path / "old.json")
+    told = profile("--compare", tmp_path / "old.json", *flags).out
+    assert f"earlier {named}:" in told and "same conditions" not in told
+
+
+def test_a_comparison_notices_another_model_under_the_same_name(edge_yolo, photo, tmp_path):
+    run = ["profile", save_model(tmp_path / "m.onnx"), photo, "--frames", 1, "--backend", "cpu"]
+    edge_yolo(*run, "--json", tmp_path / "old.json")
+    save_model(tmp_path / "m.onnx", ("a", "b", "c"))
+    assert "earlier model sha256:" in edge_yolo(*run, "--compare", tmp_path / "old.json").out

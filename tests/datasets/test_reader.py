@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +36,7 @@ SPLIT = {
     "images/val/a.png": None,
     "labels/val/a.txt": ROWS,
     "images/train/t.png": None,
-    "labels/train/t.txt": ROWS * 2,
+    "labels/train/t.txt": ROWS + ROWS.replace("0.25", "0.3"),
 }
 
 
@@ -193,6 +194,7 @@ def test_coco_as_other_tools_write_it(coco):
         ("annotations", {"category_id": 1}, r"annotations\[1\] has category_id 1"),
         ("annotations", {"bbox": [1, 2, 3]}, r"annotations\[1\].bbox"),
         ("annotations", {"bbox": [9, 9, -3, 3]}, r"annotations\[1\] has the bbox"),
+        ("images", {"file_name": "0.png"}, "2 images have the file name 0.png"),
         ("images", {"id": 50}, "more than one image has the id 50"),
     ],
 )
@@ -216,3 +218,71 @@ def test_a_crowd_flag_that_went_through_a_table(coco):
         annotation["iscrowd"] = flag
     path.write_text(json.dumps(document))
     assert read_dataset(path).crowd.tolist() == [True, False]
+
+
+@pytest.mark.parametrize("more", [ROWS, "1 1.26 0.5 0.1 0.1\n", "0 0.5 -0.2 0.1 0.1\n", "0 0.5 0.5 0 0.1\n"])
+def test_labels_that_no_detector_could_match_are_left_out(more):
+    dataset = usual(ROWS + more)
+    assert dataset.xywh.tolist() == BOXES
+    assert dataset.repeated_labels + dataset.invisible_labels == more.count("\n")
+
+
+def test_the_same_holds_for_coco(coco):
+    path, document = coco
+    first = document["annotations"][0]
+    document["annotations"] += [first | {"id": 9}, first | {"bbox": [96, 0, 9, 9]}]
+    path.write_text(json.dumps(document))
+    assert read_dataset(path).xywh.tolist() == [[16, 0, 16, 16], [0, 16, 16, 16]]
+
+
+def test_a_label_is_clipped_to_the_picture_as_detections_are():
+    dataset = usual("0 1 0.5 0.5 0.5")
+    assert (dataset.xywh.tolist(), dataset.area.tolist()) == ([[72, 16, 24, 32]], [24 * 32])
+
+
+def test_many_labels_off_the_picture_are_refused():
+    with pytest.raises(InputError, match="6 of its 8 labels lie wholly outside"):
+        usual(ROWS + "".join(f"0 1.3 0.{n} 0.1 0.1\n" for n in range(1, 7)))
+
+
+def test_two_outlines_in_one_box_are_two_objects_and_keep_their_masks():
+    upper, lower = "0 0.25 0.25 0.5 0.25 0.5 0.5\n", "0 0.25 0.25 0.25 0.5 0.5 0.5\n"
+    masks = [label.segmentation for label in usual(upper + upper + lower).read_masks_and_keypoints()]
+    assert masks == [[[24, 16, 48, 16, 48, 32]], [[24, 16, 24, 32, 48, 32]]]
+
+
+@pytest.mark.parametrize(
+    ("columns", "repeats"),
+    [("0.9 1", 1), ("0.9 0", 1), ("0.9 7", 1), ("0.9 0.8", 5), ("0.3 0.4 1 0.5 0.3 1", 5)],
+)
+def test_a_box_with_more_columns_is_no_polygon(columns, repeats):
+    with pytest.raises(InputError, match=r"a\.b\.txt.*confidence or track id"):
+        usual(ROWS.replace("\n", f" {columns}\n") * repeats)
+
+
+def test_a_triangle_on_the_bottom_edge_is_one_among_other_polygons():
+    assert len(usual("0 0.25 0.5 0.5 0.5 0.5 1\n1 0.1 0.1 0.2 0.1 0.2 0.2 0.1 0.2").xywh) == 2
+
+
+@pytest.mark.parametrize("entry", ["path: {0}\nval: images/val", "val: {0}/images/val", "val: list.txt"])
+def test_a_copied_set_is_read_and_not_its_original(entry):
+    original = Path("set").absolute()
+    make({**SPLIT, "data.yaml": NAMES + entry.format(original), "list.txt": f"{original}/images/val/a.png"})
+    shutil.copytree("set", "copy")
+    Path("copy/labels/val/a.txt").write_text(ROWS.splitlines()[0])
+    assert (read_dataset("copy").xywh.tolist(), read_dataset("set").xywh.tolist()) == (BOXES[:1], BOXES)
+
+
+def test_a_path_to_other_images_than_those_beside_it_is_refused():
+    make({**SPLIT, "data.yaml": f"{NAMES}path: {Path('old').absolute()}\nval: images/val"})
+    shutil.copytree("set", "old", ignore=shutil.ignore_patterns("*.yaml"))
+    with pytest.raises(InputError, match=r"old/images/val or those at set/images/val"):
+        read_dataset("set")
+    assert read_dataset("set", "old/images/val").paths == ["old/images/val/a.png"]
+
+
+def test_training_images_are_scored_only_when_asked_for():
+    make({**SPLIT, "data.yaml": f"{NAMES}train: images/train"})
+    with pytest.raises(InputError, match="--split train"):
+        read_dataset("set")
+    assert read_dataset("set", split="train").paths == ["set/images/train/t.png"]

@@ -16,6 +16,7 @@ from edge_yolo import Detector, InputError
 from edge_yolo.backends.cpu.backend import CpuBackend
 from edge_yolo.core.tracing import Recorder, listening
 from edge_yolo.media.cameras.demo import DemoCapture
+from edge_yolo.profiling import summary
 from edge_yolo.profiling.figures import Times
 from tests.backends.backends import assert_same, picture, small_model_path
 from tests.clips import save_clip
@@ -209,3 +210,19 @@ def test_listening_changes_no_result_and_a_device_frame_has_no_upload(simulated_
         assert detector.runtime.uses_graphs == graphs
     assert len(expected)
     assert sorted(span.stage for span in recorder.spans) == sorted(GPU[2:7])
+
+
+def test_each_paced_video_is_a_camera_and_the_images_are_one_more(tmp_path, monkeypatch):
+    real = CpuBackend._run
+    monkeypatch.setattr(CpuBackend, "_run", lambda *a, **k: time.sleep(0.01) or real(*a, **k))
+    clips = [save_clip(tmp_path / f"{n}.mp4", picture().planes[0], range(0, 6000, 100)) for n in range(4)]
+    for name in ("a.png", "b.png"):
+        cv2.imwrite(str(tmp_path / name), picture().planes[0])
+    (tmp_path / "bad.mp4").write_text("no video")
+    errors = []
+    result = on_cpu(tmp_path, pace=50, frames=20, budget_p99=1e9, on_error=errors.append)
+    # Five cameras offer 250 frames a second to a detector that can take 100 at most.
+    assert {timing.source for timing in result.untraced} > set(map(str, clips))
+    assert (result.figures.cameras, len(errors)) == (5, 1)
+    assert result.figures.dropped > 0
+    assert "only by the frames that were not dropped" in summary.verdict(result.figures)[0]

@@ -88,15 +88,11 @@ def _summary(figures: dict[str, Any]) -> list[str]:
         if f"{kind}_map" in figures:
             maps = (figures[f"{kind}_map{at}"] for at in ("", 50, 75))
             lines.insert(1, "{} mAP50-95 {:.4f}, mAP50 {:.4f}, mAP75 {:.4f}".format(kind, *maps))
-    if figures["unreadable_images"]:
-        lines.append("images left out: {unreadable_images}")
+    if not figures["f1"]:
+        lines[-1] = "best threshold: none, since no detection is right"
     lines = [line.format(**figures) for line in lines]
-    if figures["unmatched_categories"]:
-        lines.append(
-            printable(f"not scored, as the model lacks them: {', '.join(figures['unmatched_categories'])}")
-        )
     if "loss" in figures:
         lines.append(
             "YOLOv1 loss per image: " + ", ".join(f"{k} {v:.4f}" for k, v in figures["loss"].items())
         )
-    return lines
+    return [*lines, *map(printable, figures["caveats"])]
