@@ -80,8 +80,15 @@ def worst_images(
 
 
 def _tags(mistakes: list[Box], width: int, height: int) -> list[Tag]:
-    """Each at a free corner of its box, largest box first. One with no free corner gets none."""
+    """Largest box first, each at the free corner that hides least of the mistakes, if one is free."""
     placed: list[Tag] = []
+    corners, sizes = np.hsplit(np.array([box.xywh for box in mistakes]), 2)
+
+    def hidden(tag: Tag) -> float:
+        far = np.minimum(corners + sizes, (tag.x + tag.width, tag.y + tag.height))
+        covered = (far - np.maximum(corners, (tag.x, tag.y))).clip(0).prod(axis=1)
+        return round(float((covered / sizes.prod(axis=1).clip(1)).sum()), 1)
+
     for box in sorted(mistakes, key=lambda box: -box.xywh[2] * box.xywh[3]):
         text = box.name if len(box.name) <= _MOST_LETTERS else f"{box.name[: _MOST_LETTERS - 1]}…"
         text += "" if box.confidence is None else f" {box.confidence:.2f}"
@@ -92,7 +99,8 @@ def _tags(mistakes: list[Box], width: int, height: int) -> list[Tag]:
             for y in (top - _TAG_HEIGHT, top + down, top, top + down - _TAG_HEIGHT)
             for x in (left, left + across - length)
         )
-        placed += [tag for tag in places if not any(map(tag.overlaps, placed))][:1]
+        if free := [tag for tag in places if not any(map(tag.overlaps, placed))]:
+            placed.append(min(free, key=hidden))
         if len(placed) == _MOST_TAGS:
             break
     return placed

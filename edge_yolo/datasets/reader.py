@@ -70,7 +70,7 @@ def _cleaned(dataset: DataSet) -> DataSet:
     if len(stray) > max(_STRAY_COUNT, _STRAY_SHARE * len(visible)):
         raise InputError(
             f"{dataset.origin}: {len(stray)} of its {len(visible)} labels lie wholly outside their images, "
-            f"as in {dataset.paths[dataset.image[stray[0]]]}. Were the images resized after they were labelled?"
+            f"as in {dataset.paths[dataset.image[stray[0]]]}. Were they resized after labelling?"
         )
     repeated = _repeated(dataset) & visible
     for kind, rows in (("are off the picture or have no area", ~visible), ("repeat another", repeated)):

@@ -133,7 +133,9 @@ class Comparison(Struct):
     @classmethod
     def of(cls, earlier: Conditions, now: Conditions) -> "Comparison":
         def words(value: object) -> str:
-            return ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+            if not isinstance(value, list | tuple):
+                return str(value)
+            return ", ".join(map(str, value[:2])) + (f" and {len(value) - 2} more" if value[2:] else "")
 
         before, after = earlier.to_compare(), now.to_compare()
         differences = [

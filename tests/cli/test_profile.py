@@ -132,7 +132,7 @@ def test_a_bad_file_is_reported_once_and_the_rest_are_profiled(profile, edge_yol
 )
 def test_a_comparison_names_whatever_changes_the_work(profile, tmp_path, flags, named):
     profile("--json", tmp_path / "old.json")
-    told = profile("--compare", tmp_path / "old.json", *flags).out
+    told = profile("--compare", tmp_path / "old.json", *flags).out.replace("\n ", "")
     assert f"earlier {named}:" in told and "same conditions" not in told
 
 
@@ -140,4 +140,4 @@ def test_a_comparison_notices_another_model_under_the_same_name(edge_yolo, photo
     run = ["profile", save_model(tmp_path / "m.onnx"), photo, "--frames", 1, "--backend", "cpu"]
     edge_yolo(*run, "--json", tmp_path / "old.json")
     save_model(tmp_path / "m.onnx", ("a", "b", "c"))
-    assert "earlier model sha256:" in edge_yolo(*run, "--compare", tmp_path / "old.json").out
+    assert "earlier model sha256:" in edge_yolo(*run, "--compare", tmp_path / "old.json", "--json", "-").out

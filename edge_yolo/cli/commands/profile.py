@@ -100,9 +100,7 @@ def _text(figures: "Figures") -> str:
     if layers := summary.slowest_layers(figures, _LAYERS):
         lines += ["", f"Slowest of {len(figures.layers)} layers:"]
         lines += [f"{layer.p50_ms:9.3f} ms {share:4.0%}  {layer.name}"[:_WIDTH] for layer, share in layers]
-    lines += ["", *summary.verdict(figures)]
-    for line in figures.advice:
-        lines += textwrap.wrap(
-            line, _WIDTH, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False
-        )
+    lines.append("")
+    for line in (*summary.verdict(figures), *(f"- {advice}" for advice in figures.advice)):
+        lines += textwrap.wrap(line, _WIDTH, subsequent_indent="  ", break_on_hyphens=False)
     return "\n".join(map(printable, lines))
