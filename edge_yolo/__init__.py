@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from edge_yolo.accuracy.evaluate import evaluate
     from edge_yolo.building.build import build
-    from edge_yolo.core.detections import Detections, Result
+    from edge_yolo.core.detections import Detections
     from edge_yolo.core.errors import CheckError, EdgeYoloError, InputError, ModelError, SetupError
     from edge_yolo.core.frame import Frame
     from edge_yolo.detector import Detector
     from edge_yolo.profiling.profiler import profile
+    from edge_yolo.service.pipeline import Pipeline
+    from edge_yolo.streaming.result import Result
 
 __all__ = [
     "CheckError",
@@ -20,6 +22,7 @@ __all__ = [
     "Frame",
     "InputError",
     "ModelError",
+    "Pipeline",
     "Result",
     "SetupError",
     "build",
@@ -35,7 +38,8 @@ _HOMES = {
     "evaluate": "accuracy.evaluate",
     "Frame": "core.frame",
     "profile": "profiling.profiler",
-    "Result": "core.detections",
+    "Pipeline": "service.pipeline",
+    "Result": "streaming.result",
     **dict.fromkeys(("CheckError", "EdgeYoloError", "InputError", "ModelError", "SetupError"), "core.errors"),
 }
 

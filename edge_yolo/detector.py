@@ -1,95 +1,87 @@
 """The front door: one object that finds boxes, on whichever backend the machine has."""
 
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+import threading
+from collections.abc import Callable, Generator, Iterable
+from contextlib import ExitStack, closing
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
+from weakref import WeakSet
 
 import msgspec
 from numpy.typing import NDArray
-from typing_extensions import Self, Unpack
+from typing_extensions import Self
 
 from edge_yolo.backends.cpu.plan import CpuPlan
 from edge_yolo.backends.gpu.availability import gpu_is_expected, hint_at_unused_gpu, open_device
 from edge_yolo.backends.gpu.engine.shape_profile import Profile
 from edge_yolo.backends.protocol import Backend
-from edge_yolo.backends.tiled import TiledBackend, require_tile
-from edge_yolo.building.recipe import Recipe, require_choice
+from edge_yolo.backends.tiled import TiledBackend
+from edge_yolo.building.recipe import Recipe
 from edge_yolo.core.cache import remembered
-from edge_yolo.core.detections import Detections, Result
+from edge_yolo.core.detections import Detections
 from edge_yolo.core.errors import InputError, SetupError
 from edge_yolo.core.files import PathLike, file_identity
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.log import log
 from edge_yolo.core.names import BUILT_IN_NAMES
-from edge_yolo.core.overrides import Overrides, overridden, require_known
+from edge_yolo.core.options import HINTS, Options, parse_thresholds
+from edge_yolo.core.overrides import overridden
 from edge_yolo.core.settings import Settings
-from edge_yolo.core.spec import ModelSpec, Size, parse_size
-from edge_yolo.media.cameras.camera import is_live
+from edge_yolo.core.spec import ModelSpec
 from edge_yolo.media.images import read_image
 from edge_yolo.models.layouts.hints import Hints, gather_hints
 from edge_yolo.models.prepare import Prepared, prepare
 from edge_yolo.models.references import names_an_engine
-from edge_yolo.streaming.feeds import Feed, OnState, RecordedFeed
+from edge_yolo.streaming.camera_options import CameraOptions
+from edge_yolo.streaming.feeds import OnState, RecordedFeed
+from edge_yolo.streaming.result import Result
 from edge_yolo.streaming.scheduler import Lane, Scheduler
-from edge_yolo.streaming.tracking import Tracker
+from edge_yolo.streaming.sources import feeds_of
+from edge_yolo.streaming.stream import Stream
 
 if TYPE_CHECKING:
     from edge_yolo.models.model import Model
 
 Picture = NDArray[Any] | Frame | os.PathLike[str] | str
+Approval = Callable[[ModelSpec], object]  # raises if the model will not do
+
+_TILES_AT_ONCE = 9  # a 1080p frame and its eight tiles of 640
+_CAMERAS_AT_ONCE = 8
 
 
 class Detector:
-    """Safe to call from any thread. The keywords mirror the command line's flags.
+    """Safe to call from any thread. The keywords are the command line's flags; `Options` declares them.
 
-    `fit` may name the camera's frame size, as "1920x1080", to get one static TensorRT engine for it.
     A pickle holds the keywords and the model's path, and opens its own backend where it is loaded.
     """
 
-    def __init__(
-        self,
-        model: PathLike,
-        *,
-        backend: str = "auto",
-        precision: str | None = None,
-        post: str = "kernel",
-        batch: int | None = None,
-        tile: int | None = None,
-        fit: bool | str | tuple[int, int] = True,
-        imgsz: int | str | Size | None = None,
-        resize: str | None = None,
-        names: PathLike | Sequence[str] | None = None,
-        spec: PathLike | None = None,
-        **overrides: Unpack[Overrides],
-    ) -> None:
-        require_known(overrides)  # before a build that may take minutes
-        self._reopen = partial(
-            type(self), _anchored(model), backend=backend, precision=precision, post=post, batch=batch,
-            tile=tile, fit=fit, imgsz=imgsz, resize=resize, names=_anchored(names), spec=_anchored(spec),
-            **overrides,
-        )  # fmt: skip
-        self._backend = open_backend(
-            model,
-            gather_hints(spec, names, imgsz, resize),
-            backend=backend,
-            precision=precision,
-            post=post,
-            batch=batch,
-            tile=tile,
-            fit=fit if isinstance(fit, bool) else parse_size(fit)[::-1],
-            thresholds=overrides,
+    def __init__(self, model: PathLike, **keywords: Any) -> None:
+        self._open(model, Options.parse(keywords))
+
+    @classmethod
+    def open(cls, model: PathLike, options: Options, approve: Approval | None = None) -> Self:
+        """`approve` sees the model before a build that may take minutes."""
+        detector = cls.__new__(cls)
+        detector._open(model, options, approve)
+        return detector
+
+    def _open(self, model: PathLike, options: Options, approve: Approval | None = None) -> None:
+        def check(spec: ModelSpec) -> None:
+            overridden(spec.defaults, spec, options.thresholds)
+            if approve:
+                approve(spec)
+
+        self._model = _anchored(model)
+        self.options = msgspec.structs.replace(
+            options, names=_anchored(options.names), spec=_anchored(options.spec)
         )
-        if tile:
-            self._backend = TiledBackend(self._backend, tile)
-        try:
-            self.settings = overridden(self.spec.defaults, self.spec, overrides)
-        except BaseException:
-            self.close()
-            raise
+        self._backend = _open_backend(model, options, check)
+        if options.tile:
+            self._backend = TiledBackend(self._backend, options.tile)
+        self.settings = overridden(self.spec.defaults, self.spec, options.thresholds)
+        self._camera_streams = WeakSet[Stream]()
         log.info("backend: %s", self.backend)
 
     @property
@@ -103,61 +95,64 @@ class Detector:
 
     @property
     def runtime(self) -> Backend:
-        """What runs the network, for the profiler."""
+        """What runs the network, for a scheduler."""
         return self._backend
 
     @overload
-    def __call__(self, pictures: Picture, **overrides: Unpack[Overrides]) -> Detections: ...
+    def __call__(self, pictures: Picture, **thresholds: Any) -> Detections: ...
 
     @overload
-    def __call__(
-        self, pictures: list[Any] | tuple[Any, ...], **overrides: Unpack[Overrides]
-    ) -> list[Detections]: ...
+    def __call__(self, pictures: list[Any] | tuple[Any, ...], **thresholds: Any) -> list[Detections]: ...
 
-    def __call__(self, pictures: Any, **overrides: Unpack[Overrides]) -> Detections | list[Detections]:
+    def __call__(self, pictures: Any, **thresholds: Any) -> Detections | list[Detections]:
         """A BGR uint8 array (on the host or the GPU), a Frame or an image's path. A list gives a list."""
-        settings = self.settings_with(**overrides)
+        settings = self.settings_with(**thresholds)
         if not isinstance(pictures, list | tuple):
             return self._backend.detect([_as_frame(pictures)], settings)[0]
         if any(isinstance(picture, str | os.PathLike) for picture in pictures):
             # Streaming keeps a long list of files from being decoded all at once.
             lane = Lane(RecordedFeed(map(_as_frame, pictures)), settings)
-            return [result.detections for _, result in self.scheduler([lane]).results()]
+            return [result.detections for _, result in Scheduler(self._backend, [lane]).results()]
         return self._backend.detect([_as_frame(picture) for picture in pictures], settings)
 
     def stream(
         self,
-        sources: PathLike | int | Iterable[Any],
+        sources: PathLike | int | Frame | Iterable[Any],
         on_error: Callable[[InputError], None] | None = None,
         *,
         track: bool = False,
         on_state: OnState | None = None,
-        **overrides: Unpack[Overrides],
-    ) -> Generator[Result, None, None]:
+        **thresholds: Any,
+    ) -> Stream:
         """Results from cameras, images, folders, globs, videos, arrays or Frames, each source's in order.
 
         A camera gives its newest frame, is reconnected for ever, and gives nothing while it is down;
         `on_state(name, state, reason)` hears of that, on the camera's thread. The rest give every frame.
         `on_error` is told of each file that cannot be read, and the stream goes on; without it, it is raised.
         """
-        settings = self.settings_with(**overrides)
-        feeds = _feeds_of(sources, self._backend, on_error, on_state)
-        return _results_of(
-            self.scheduler([Lane(feed, settings, Tracker() if track else None) for feed in feeds])
-        )
+        settings, each = self.settings_with(**thresholds), CameraOptions(track=bool(track))
+        feeds, stopping = feeds_of(sources, on_error), threading.Event()
+        lanes = [Lane(feed, settings, each.stages(self.spec)) for feed in feeds]
+        scheduler = Scheduler(self._backend, lanes, self.options.batch)
+        stream = Stream(_results_of(scheduler, stopping), stopping)
+        for feed in feeds:
+            if feed.is_camera:
+                self._camera_streams.add(stream)
+                feed.listeners += [on_state] if on_state else []  # type: ignore[attr-defined]
+        return stream
 
-    def settings_with(self, **overrides: Unpack[Overrides]) -> Settings:
-        return overridden(self.settings, self.spec, overrides)
-
-    def scheduler(self, lanes: Sequence[Lane]) -> Scheduler:
-        """What `stream`, `detect` and `run` are built on: feeds with thresholds of their own, one backend."""
-        return Scheduler(self._backend, lanes)
+    def settings_with(self, **thresholds: Any) -> Settings:
+        if not (given := parse_thresholds(thresholds)):
+            return self.settings
+        return overridden(self.spec.defaults, self.spec, {**self.options.thresholds, **given})
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._reopen, (), {"settings": self.settings}
+        return type(self).open, (self._model, self.options)
 
     def close(self) -> None:
-        """Release the backend. Repeatable."""
+        """End the streams that read cameras, and release the backend. Repeatable."""
+        for stream in list(self._camera_streams):
+            stream.close()
         self._backend.close()
 
     def __enter__(self) -> Self:
@@ -176,90 +171,31 @@ def _as_frame(picture: Picture) -> Frame:
 def _anchored(name: Any) -> Any:
     """A file's full path, since another process has another working folder. Anything else as it is."""
     is_path = isinstance(name, str | os.PathLike) and name not in ("demo", *BUILT_IN_NAMES)
-    return Path(name).absolute() if is_path and file_identity(name) else name
+    return str(Path(name).absolute()) if is_path and file_identity(name) else name
 
 
-def _results_of(scheduler: Scheduler) -> Generator[Result, None, None]:
-    with closing(scheduler.results()) as results:
+def _results_of(scheduler: Scheduler, stopping: threading.Event) -> Generator[Result, None, None]:
+    with closing(scheduler.results(stopping=stopping)) as results:
         yield from (result for _, result in results)
 
 
-def _feeds_of(
-    sources: Any, backend: Backend, on_error: Callable[[InputError], None] | None, on_state: OnState | None
-) -> list[Feed]:
-    listed = [sources] if isinstance(sources, str | os.PathLike | int) else sources
-    if not isinstance(listed, list | tuple | set):
-        # A camera loop often reuses its array, and would overwrite frames that are still in flight.
-        return [RecordedFeed(_frames_of(listed, on_error, backend.copy_of))]
-    if not any(map(is_live, listed)):
-        return [RecordedFeed(_frames_of(listed, on_error))]
-    from edge_yolo.streaming.camera_feed import camera_feeds
-
-    cameras = camera_feeds(filter(is_live, listed), on_error)
-    for camera in cameras:
-        camera.listeners += [on_state] if on_state else []
-    return [
-        *cameras,
-        RecordedFeed(_frames_of([source for source in listed if not is_live(source)], on_error)),
-    ]
+def open_backend(reference: PathLike, hints: Hints, backend: str) -> Backend:
+    return _open_backend(reference, Options(backend=backend), lambda spec: None)
 
 
-def _frames_of(
-    sources: Iterable[Any],
-    on_error: Callable[[InputError], None] | None,
-    keep: Callable[[Frame], Frame] = lambda frame: frame,
-) -> Iterator[Frame]:
-    from edge_yolo.media.sources import frames
-
-    for index, source in enumerate(sources):
-        if isinstance(source, str | os.PathLike):
-            yield from frames([source], on_error)
-        else:
-            yield keep(
-                source if isinstance(source, Frame) else replace(Frame.from_array(source), index=index)
-            )
-
-
-BACKENDS = ("auto", "tensorrt", "cpu")
-_TILES_AT_ONCE = 9  # a 1080p frame and its eight tiles of 640
-
-
-def open_backend(
-    reference: PathLike,
-    hints: Hints,
-    *,
-    backend: str = "auto",
-    precision: str | None = None,
-    post: str = "kernel",
-    batch: int | None = None,
-    tile: int | None = None,
-    fit: bool | Size = True,
-    thresholds: Overrides | None = None,
-) -> Backend:
-    """`fit` may be the frames' height and width. With no `precision`, TensorRT gets FP16."""
-    require_choice("backend", backend, BACKENDS)
-    if tile is not None:
-        require_tile(tile)
-    recipe = Recipe(
-        "fp16" if precision is None else precision,
-        post,
-        1 if batch is None else batch,
-        fit,
-        thresholds=thresholds or {},
-    )
+def _open_backend(reference: PathLike, options: Options, check: Approval) -> Backend:
+    hints = gather_hints(**{key: getattr(options, key) for key in HINTS})
     if names_an_engine(reference):
-        return _from_engine_file(Path(reference), hints, backend, precision, recipe)
+        return _from_engine_file(Path(reference), hints, options, check)
     prepared = prepare(reference, hints)
-    if backend == "tensorrt" or (backend == "auto" and gpu_is_expected()):
-        if tile:  # tiles fill the whole input, and at that size the whole frame joins their batch
-            batch = batch or (_TILES_AT_ONCE if prepared.spec.input.batchable else 1)
-            recipe = replace(recipe, fit=False, batch=batch)
-        return _on_gpu(prepared, reference, recipe)
-    if post == "plugin":
+    check(prepared.spec)
+    if options.backend == "tensorrt" or (options.backend == "auto" and gpu_is_expected()):
+        return _on_gpu(prepared, reference, options)
+    if options.post == "plugin":
         raise InputError("--post plugin needs TensorRT and a GPU, and this runs on the CPU. Leave it out.")
-    if backend == "auto":
+    if options.backend == "auto":
         hint_at_unused_gpu()
-    return _on_cpu(prepared, reference, recipe if precision else None, bool(fit))
+    return _on_cpu(prepared, reference, Recipe.of(options) if options.precision else None, bool(options.fit))
 
 
 def _on_cpu(prepared: Prepared, reference: PathLike, recipe: Recipe | None, fit: bool) -> Backend:
@@ -280,9 +216,16 @@ def _on_cpu(prepared: Prepared, reference: PathLike, recipe: Recipe | None, fit:
     return CpuBackend(planned(model), model.spec, fit)
 
 
-def _on_gpu(prepared: Prepared, reference: PathLike, recipe: Recipe) -> Backend:
+def _on_gpu(prepared: Prepared, reference: PathLike, options: Options) -> Backend:
     from edge_yolo.building.engine_cache import open_cached
 
+    recipe = Recipe.of(options)
+    if options.batch is None and prepared.spec.input.batchable:
+        recipe = replace(
+            recipe, batch=_TILES_AT_ONCE if options.tile else min(options.cameras, _CAMERAS_AT_ONCE)
+        )
+    if options.tile:  # tiles fill the whole input, and at that size the whole frame joins their batch
+        recipe = replace(recipe, fit=False)
     try:
         device = open_device()
     except SetupError as error:
@@ -290,13 +233,22 @@ def _on_gpu(prepared: Prepared, reference: PathLike, recipe: Recipe) -> Backend:
     return open_cached(prepared, reference, recipe, device)
 
 
-def _from_engine_file(
-    path: Path, hints: Hints, backend: str, precision: str | None, recipe: Recipe
-) -> Backend:
+def _from_engine_file(path: Path, hints: Hints, options: Options, check: Approval) -> Backend:
     from edge_yolo.building.engine_files import EngineFile
 
     engine = EngineFile.read(path)
-    if backend == "cpu":
+    if options.backend == "cpu":
         raise InputError(f"{path}: an engine runs only on TensorRT. For the CPU, pass the ONNX file.")
-    engine.require_options(precision, recipe.post)
-    return engine.open(hints, bool(recipe.fit), engine.open_device())
+    engine.require_options(options.precision, options.post)
+    with ExitStack() as on_failure:
+        backend = on_failure.enter_context(
+            closing(engine.open(hints, bool(Recipe.of(options).fit), engine.open_device()))
+        )
+        if (options.batch or 1) > backend.batch:
+            raise InputError(
+                f"{path}: it was built for batches of up to {backend.batch}, not {options.batch}. "
+                "Leave batch out, or build it again with --batch."
+            )
+        check(backend.spec)
+        on_failure.pop_all()
+    return backend

@@ -1,6 +1,7 @@
 """The README's commands run, and the manual's links lead somewhere."""
 
 import importlib.util
+import pkgutil
 import re
 import shlex
 import shutil
@@ -52,6 +53,21 @@ def test_the_first_python_example(users_folder, page):
     shutil.copy(users_folder / "photos" / "0.jpg", users_folder / "photo.jpg")
     example = re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
     assert re.search("gear|nut|bolt|washer", run(users_folder, "-c", example))
+
+
+def test_the_application_that_embeds_a_pipeline(users_folder):
+    example = re.search(
+        r"## Pipeline\n.*?```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL
+    )[1]
+    *crossings, total = run(users_folder, "-c", example).splitlines()
+    assert crossings and total == f"total: {len(crossings)}"
+    assert len((users_folder / "results.jsonl").read_text().splitlines()) == 150
+
+
+def test_the_import_paths_that_the_manual_shows():
+    shown = set(re.findall(r"edge_yolo(?:\.\w+){2,}", "".join(page.read_text() for page in PAGES)))
+    assert shown
+    assert all(map(pkgutil.resolve_name, shown))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -2,12 +2,10 @@
 
 import statistics
 import time
-from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-
-from typing_extensions import Unpack
+from typing import Any
 
 from edge_yolo.backends.gpu.availability import device_for_building
 from edge_yolo.backends.gpu.cuda.device import Device
@@ -23,9 +21,8 @@ from edge_yolo.building.recipe import Recipe
 from edge_yolo.core.errors import EdgeYoloError, InputError
 from edge_yolo.core.files import PathLike, require_writable
 from edge_yolo.core.log import log
+from edge_yolo.core.options import HINTS, Options
 from edge_yolo.core.outputs import refuse_overwriting
-from edge_yolo.core.overrides import Overrides, require_known
-from edge_yolo.core.spec import Size, parse_size
 from edge_yolo.models.layouts.hints import Hints, gather_hints
 from edge_yolo.models.prepare import Prepared, prepare
 from edge_yolo.models.references import ENGINE_SUFFIXES, model_inputs, names_an_engine
@@ -35,18 +32,10 @@ def build(
     model: PathLike,
     output: PathLike | None = None,
     *,
-    precision: str = "fp16",
     calib: PathLike | None = None,
     check: PathLike | None = None,
-    imgsz: int | str | Size | None = None,
-    fit: bool | str = True,
-    batch: int = 1,
-    post: str = "kernel",
     onnx_only: bool = False,
-    names: PathLike | Sequence[str] | None = None,
-    spec: PathLike | None = None,
-    resize: str | None = None,
-    **thresholds: Unpack[Overrides],
+    **keywords: Any,
 ) -> Path:
     """Write OUT.engine and OUT.engine.json, or with `onnx_only` one ONNX file, and return the path.
 
@@ -58,24 +47,20 @@ def build(
         raise InputError(
             f"{model}: this is an engine already. Build from the ONNX file that it was made from."
         )
-    recipe = Recipe(
-        precision,
-        post,
-        batch,
-        fit if isinstance(fit, bool) else parse_size(fit)[::-1],
-        calib,
-        check,
-        thresholds,
-    )
-    require_known(thresholds)
-    if post != "plugin" and (given := [name for name, value in thresholds.items() if value is not None]):
+    if unknown := keywords.keys() & {"backend", "tile"}:
+        raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+    options = Options.parse(keywords)
+    recipe = Recipe.of(options, calib, check)
+    if recipe.post != "plugin" and (given := list(recipe.thresholds)):
         raise InputError(f"Only --post plugin builds {given[0]} into an engine. Pass it to detect instead.")
-    if onnx_only and post == "plugin":
+    if onnx_only and recipe.post == "plugin":
         raise InputError("--post plugin is part of an engine, so it cannot go with --onnx-only. Drop one.")
-    path = _output_path(model, output, f".{precision}.onnx" if onnx_only else ".engine")
-    refuse_overwriting([path, manifest_path(path)], [*model_inputs(model, names, spec), calib, check])
+    path = _output_path(model, output, f".{recipe.precision}.onnx" if onnx_only else ".engine")
+    refuse_overwriting(
+        [path, manifest_path(path)], [*model_inputs(model, options.names, options.spec), calib, check]
+    )
     _require_suffix(path, (".onnx",) if onnx_only else ENGINE_SUFFIXES)
-    prepared = prepare(model, gather_hints(spec=spec, names=names, imgsz=imgsz, resize=resize))
+    prepared = prepare(model, gather_hints(**{key: getattr(options, key) for key in HINTS}))
     require_writable(path.parent)  # before a build that may take minutes
     report = (make_onnx if onnx_only else _write_engine)(prepared, model, recipe, path)
     if not report.found or (recipe.check_source is None and model != "demo"):

@@ -6,11 +6,11 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from dataclasses import fields, is_dataclass
 from typing import Annotated, Any, NoReturn
 
 import typer
 
+from edge_yolo.cli.options import Flags
 from edge_yolo.core.addresses import masked
 from edge_yolo.core.errors import EdgeYoloError
 from edge_yolo.core.files import unwritable
@@ -92,14 +92,14 @@ def _program(
 
 
 def _as_typer_command(command: Callable[..., None]) -> Callable[..., None]:
-    """Spread each dataclass parameter into its fields' flags, add --debug, and report failures."""
+    """Spread each Flags parameter into its flags, add --debug, and report failures."""
     own = inspect.signature(command, eval_str=True).parameters
-    groups: dict[str, Any] = {name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)}
+    groups = {name: p.annotation for name, p in own.items() if p.annotation in Flags.__subclasses__()}
 
     def run(typer_context: typer.Context, debug: bool, **values: Any) -> None:
         try:
             for name, group in groups.items():
-                values[name] = group(**{field.name: values.pop(field.name) for field in fields(group)})
+                values[name] = group(**{key: values.pop(key) for key in group.keys})
             command(**values)
         except (typer.Exit, typer.BadParameter):
             raise
@@ -116,11 +116,7 @@ def _as_typer_command(command: Callable[..., None]) -> Callable[..., None]:
     parameters = [
         inspect.Parameter("typer_context", keyword, annotation=typer.Context),
         *(parameter for name, parameter in own.items() if name not in groups),
-        *(
-            parameter
-            for group in groups.values()
-            for parameter in inspect.signature(group).parameters.values()
-        ),
+        *(parameter for group in groups.values() for parameter in group.parameters()),
         inspect.Parameter("debug", keyword, default=False, annotation=Debug),
     ]
     run.__signature__ = inspect.Signature([p.replace(kind=keyword) for p in parameters])  # type: ignore[attr-defined]

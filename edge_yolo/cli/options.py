@@ -1,43 +1,17 @@
-"""The arguments and flags that several commands share, each declared once.
+"""The arguments and flags that several commands share.
 
-A command that takes one of the dataclasses, as in `flags: ModelFlags`, gets every field of it as a flag.
+A command with a parameter such as `flags: ModelFlags` gets a flag for each of that class's options.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
 from enum import Enum
+from inspect import Parameter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from typer import Argument, BadParameter, Option
 
-from edge_yolo.core.errors import InputError
-
-if TYPE_CHECKING:
-    from edge_yolo.core.spec import Size
-
-
-class BackendChoice(str, Enum):
-    auto = "auto"
-    tensorrt = "tensorrt"
-    cpu = "cpu"
-
-
-class PrecisionChoice(str, Enum):
-    fp16 = "fp16"
-    fp32 = "fp32"
-    int8 = "int8"
-
-
-class PostChoice(str, Enum):
-    kernel = "kernel"
-    plugin = "plugin"
-
-
-class ResizeChoice(str, Enum):
-    letterbox = "letterbox"
-    stretch = "stretch"
-
+from edge_yolo.core.options import HINTS, OPTIONS, THRESHOLDS, Options
 
 ModelArgument = Annotated[
     str,
@@ -55,18 +29,16 @@ JsonFlag = Annotated[
 ImagesFlag = Annotated[
     Path | None, Option(metavar="DIR", help="The images, if they are not in a usual place beside the labels.")
 ]
-NamesFlag = Annotated[
-    str | None, Option(metavar="FILE", help="Class names: one a line, a data.yaml, or the word coco or voc.")
-]
-SpecFlag = Annotated[
-    Path | None, Option(metavar="FILE.yaml", help="What the model's file cannot say, or a YOLOv5 model YAML.")
-]
-ImgszFlag = Annotated[str | None, Option(metavar="N|HxW", help="The network's input size, height first.")]
-ResizeFlag = Annotated[ResizeChoice | None, Option(help="How frames are resized. Default: the model's way.")]
-BackendFlag = Annotated[BackendChoice | None, Option(help="Default: auto, TensorRT where there is a GPU.")]
-PrecisionFlag = Annotated[PrecisionChoice | None, Option(help="Of a TensorRT engine. Default: fp16.")]
-PostFlag = Annotated[PostChoice | None, Option(help="Where decode and NMS run on a GPU. Default: kernel.")]
-BatchFlag = Annotated[int | None, Option(metavar="N", min=1, help="Frames in one run of the network.")]
+
+
+class ResizeChoice(str, Enum):
+    letterbox = "letterbox"
+    stretch = "stretch"
+
+
+SpecFlag = Annotated[Path | None, Option(metavar="FILE.yaml", help=OPTIONS["spec"].help)]
+ImgszFlag = Annotated[str | None, Option(metavar="N|HxW", help=OPTIONS["imgsz"].help)]
+ResizeFlag = Annotated[ResizeChoice | None, Option(help=OPTIONS["resize"].help)]
 
 
 def _require_seconds(seconds: float | None) -> float | None:
@@ -81,67 +53,51 @@ DurationFlag = Annotated[
 ]
 
 
-@dataclass(frozen=True)
-class HintFlags:
-    """`keywords()` are those of `gather_hints`."""
+class Flags:
+    keys: ClassVar[tuple[str, ...]]
 
-    imgsz: ImgszFlag = None
-    resize: ResizeFlag = None
-    names: NamesFlag = None
-    spec: SpecFlag = None
+    def __init__(self, **values: object) -> None:
+        self._given = {key: value for key, value in values.items() if value is not None}
+        self.options = Options.parse(self._given)
+        self.names, self.spec = self.options.names, self.options.spec
 
-    def keywords(self) -> dict[str, Any]:
-        """Only the flags that were given, as plain values."""
-        given = {name: value for name, value in asdict(self).items() if value is not None}
-        return {name: value.value if isinstance(value, Enum) else value for name, value in given.items()}
-
-
-@dataclass(frozen=True)
-class ThresholdFlags(HintFlags):
-    """With the thresholds too, which `build --post plugin` puts into an engine."""
-
-    conf: Annotated[float | None, Option(help="Keep scores above this. Default: 0.25, or the model's.")] = (
-        None
-    )
-    iou: Annotated[float | None, Option(help="The overlap limit of NMS. Default: 0.7, or the model's.")] = (
-        None
-    )
-    max_det: Annotated[int | None, Option(metavar="N", help="Most boxes in a frame. Default: 300.")] = None
-    classes: Annotated[str | None, Option(metavar="LIST", help="Keep only these, as in person,2.")] = None
-    multi_label: Annotated[
-        bool | None, Option("--multi-label/--no-multi-label", help="Let one box have several labels.")
-    ] = None
-    agnostic: Annotated[bool | None, Option("--agnostic", help="Run NMS across classes.")] = None
-    hier: Annotated[float | None, Option(help="YOLO9000's WordTree threshold. Default: 0.5.")] = None
+    @classmethod
+    def parameters(cls) -> list[Parameter]:
+        return [
+            Parameter(key, Parameter.KEYWORD_ONLY, default=None, annotation=_flag(key)) for key in cls.keys
+        ]
 
     def keywords(self) -> dict[str, Any]:
-        given = super().keywords()
-        if self.classes is not None:
-            listed = filter(None, map(str.strip, self.classes.split(",")))
-            given["classes"] = [int(entry) if entry.isdecimal() else entry for entry in listed]
-            if not given["classes"]:
-                raise InputError("--classes names no class. List some, as in person,2, or leave it out.")
-        return given
+        """The flags that were given."""
+        return dict(self._given)
 
 
-@dataclass(frozen=True)
-class ModelFlags(ThresholdFlags):
-    """For wherever a model runs. `keywords()` are those of `Detector`."""
-
-    fit: Annotated[
-        bool | None, Option("--fit/--no-fit", help="Shrink the network's input to the frame's shape.")
-    ] = None
-    backend: BackendFlag = None
-    precision: PrecisionFlag = None
-    post: PostFlag = None
-    batch: BatchFlag = None
-    tile: Annotated[
-        int | None, Option(metavar="N", help="Also look in overlapping tiles of N pixels, for small objects.")
-    ] = None
+def _flag(key: str) -> object:
+    option, word = OPTIONS[key], key.replace("_", "-")
+    if option.kind.metavar is None:
+        return Annotated[bool | None, Option(f"--{word}/--no-{word}", help=option.help)]
+    return Annotated[str | None, Option(f"--{word}", metavar=option.kind.metavar, help=option.help)]
 
 
-def fitted_to_sources(keywords: Mapping[str, Any], sizes: Sequence["Size | None"]) -> dict[str, Any]:
-    """Sources known to have one size get one static engine. Any others get an engine for every shape."""
-    if keywords.get("fit", True) is True and len(set(sizes)) == 1 and (size := sizes[0]):
-        return {**keywords, "fit": f"{size[1]}x{size[0]}"}
-    return dict(keywords)
+class BackendFlags(Flags):
+    keys = ("backend",)
+
+
+class SizeFlags(Flags):
+    keys = ("imgsz", "resize", "spec")
+
+
+class HintFlags(Flags):
+    keys = HINTS
+
+
+class BuildFlags(Flags):
+    keys = ("precision", "batch", "post", *HINTS, *THRESHOLDS)
+
+
+class ModelFlags(Flags):
+    keys = tuple(OPTIONS)
+
+
+def fitted_to_sources(keywords: Mapping[str, Any], sizes: Sequence[tuple[int, int] | None]) -> dict[str, Any]:
+    return {**keywords, "fit": Options.parse(keywords).for_frames(sizes).fit}

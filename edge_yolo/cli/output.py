@@ -1,53 +1,18 @@
 """Where results go: stdout or a file, in whole lines, and never over an input."""
 
 import json
-import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from typer import Exit
 
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import PathLike, unwritable, write_whole
-from edge_yolo.core.outputs import STDOUT
-
-
-class LineOutput:
-    """Lines to a file or STDOUT, unbuffered: a reader sees each at once, and a failure is told at once."""
-
-    def __init__(self, destination: str, append: bool = False) -> None:
-        self._destination, self._append = destination, append
-        self._file: IO[bytes] | None = None  # opened late, so a run that gives nothing replaces nothing
-
-    def write(self, line: str) -> None:
-        content, done = f"{line}\n".encode(errors="backslashreplace"), 0
-        try:
-            self._file = self._file or self._open()
-            while done < len(content):
-                done += self._file.write(content[done:]) or 0
-        except OSError as error:
-            if self._file and done:
-                with suppress(OSError):  # a pipe cannot take back half a line
-                    self._file.truncate(self._file.tell() - done)
-            name = "stdout" if self._destination == STDOUT else self._destination
-            raise unwritable(name, error) from None
-
-    def close(self) -> None:
-        if self._file and self._destination != STDOUT:
-            self._file.close()
-
-    def _open(self) -> IO[bytes]:
-        if self._destination == STDOUT:
-            sys.stdout.flush()
-            return getattr(sys.stdout.buffer, "raw", sys.stdout.buffer)
-        Path(self._destination).parent.mkdir(parents=True, exist_ok=True)
-        file = Path(self._destination).open("a+b" if self._append else "wb", buffering=0)  # noqa: SIM115
-        if file.seekable() and file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n":
-            file.write(b"\n")  # a power cut left half a line, which must not spoil the next
-        return file
+from edge_yolo.core.outputs import STDOUT, LineOutput
+from edge_yolo.core.outputs import refuse_media_name as refuse_media_name
 
 
 def print_result(text: str) -> None:
@@ -114,14 +79,6 @@ class Failures:
     def exit_if_any(self) -> None:
         if self.count:
             raise Exit(InputError.exit_status)
-
-
-def refuse_media_name(flag: str, output: PathLike | None, instead: str) -> None:
-    """As in `--json *.jpg`, where the shell makes the first photo the output."""
-    from edge_yolo.media.sources import MEDIA_SUFFIXES
-
-    if output and Path(output).suffix.lower() in MEDIA_SUFFIXES:
-        raise InputError(f"{flag} {output}: that names a picture or a video. Write {flag} {instead}.")
 
 
 @contextmanager

@@ -10,6 +10,8 @@ from edge_yolo.core.errors import SetupError
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.masks import Masks
 
+Rows = int | slice | list[int] | list[bool] | NDArray[np.integer[Any]] | NDArray[np.bool_]
+
 
 @dataclass(frozen=True, eq=False)
 class Detections:
@@ -38,9 +40,9 @@ class Detections:
         """N x height x width, made anew on each use. `masks.crop(i)` is far cheaper."""
         return None if self.masks is None else self.masks.full()
 
-    def take(self, rows: NDArray[np.intp] | NDArray[np.bool_] | list[int]) -> "Detections":
-        """These detections only, by positions or by a flag for each, with all that belongs to them."""
-        positions = np.arange(len(self))[rows]
+    def __getitem__(self, rows: Rows) -> "Detections":
+        """These detections only, with all that belongs to them. One position gives a Detections of one."""
+        positions = np.atleast_1d(np.arange(len(self))[rows])
         arrays: dict[str, Any] = {
             name: value[positions] for name, value in vars(self).items() if isinstance(value, np.ndarray)
         }
@@ -48,6 +50,8 @@ class Detections:
         if masks is not None:
             masks = Masks([masks.patches[row] for row in positions.tolist()], masks.size)
         return replace(self, masks=masks, **arrays)
+
+    take = __getitem__
 
     def draw(self, frame: NDArray[np.uint8] | Frame) -> NDArray[np.uint8]:
         """A BGR copy of the frame with boxes and labels on it."""

@@ -2,55 +2,36 @@
 
 import difflib
 import unicodedata
-from collections.abc import Iterable
-from numbers import Integral
-from typing import Any, TypedDict
 
 import msgspec
 
 from edge_yolo.core.errors import InputError
-from edge_yolo.core.settings import Settings
+from edge_yolo.core.options import Thresholds
+from edge_yolo.core.settings import ClassChoice, Settings
 from edge_yolo.core.spec import ModelSpec
 
-ClassChoice = str | int | Iterable[str | int]
 
-
-class Overrides(TypedDict, total=False):
-    """Keywords of a Detector and of each call. None leaves a value as it is."""
-
-    conf: float | None
-    iou: float | None
-    max_det: int | None
-    classes: ClassChoice | None
-    multi_label: bool | None
-    agnostic: bool | None
-    hier: float | None
-
-
-def require_known(overrides: Overrides) -> None:
-    if unknown := [key for key in overrides if key not in Settings.__struct_fields__]:
-        raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
-
-
-def overridden(settings: Settings, spec: ModelSpec, overrides: Overrides) -> Settings:
-    require_known(overrides)
-    given: dict[str, Any] = {key: value for key, value in overrides.items() if value is not None}
-    if (classes := overrides.get("classes")) is not None:
-        given["classes"] = _class_ids(classes, spec)
+def overridden(settings: Settings, spec: ModelSpec, thresholds: Thresholds) -> Settings:
+    """Pass all of a caller's choices at once, so that their order cannot matter."""
+    given = dict(thresholds)
+    if "classes" in given:
+        given["classes"] = class_ids(given["classes"], spec)
     if given.get("agnostic") and not spec.head.nms and not spec.baked:
         given["multi_label"] = False  # with no NMS, this is what keeps a box from appearing twice
     return Settings(**msgspec.structs.asdict(settings) | given) if given else settings
 
 
-def _class_ids(choice: ClassChoice, spec: ModelSpec) -> tuple[int, ...]:
+def class_ids(choice: ClassChoice, spec: ModelSpec) -> tuple[int, ...]:
+    """A whole number is an id, even where names are digits. Only a list can hold such a name, as text."""
     labels = list(map(_as_seen, spec.labels))
-    if isinstance(choice, str) and _as_seen(choice) not in labels:
-        choice = [entry.strip() for entry in choice.split(",") if entry.strip()]
+    if isinstance(choice, str):
+        words = [choice] if _as_seen(choice) in labels else filter(None, map(str.strip, choice.split(",")))
+        choice = tuple(int(word) if word.isdecimal() else word for word in words)
     chosen: set[int] = set()
-    for entry in choice if isinstance(choice, Iterable) and not isinstance(choice, str) else [choice]:
+    for entry in choice:
         if isinstance(entry, str) and (name := _as_seen(entry)) in labels:
             chosen.update(class_id for class_id, label in enumerate(labels) if label == name)
-        elif (isinstance(entry, Integral) or str(entry).isdecimal()) and 0 <= int(entry) < len(labels):
+        elif str(entry).isdecimal() and int(entry) < len(labels):
             chosen.add(int(entry))
         else:
             raise InputError(f"classes: the model has no class {entry!r}. {_advice(str(entry), spec)}")

@@ -1,50 +1,124 @@
-"""From the scheduler to the sinks, and the order in which everything stops."""
+"""A pipeline's sinks: which there are, changing them while it runs, and the order in which they stop."""
 
 import threading
-from collections.abc import Generator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
 
+from edge_yolo.core.errors import require_extra
 from edge_yolo.core.log import log
-from edge_yolo.service.sinks.sink import Sink
-from edge_yolo.streaming.result import Report
-from edge_yolo.streaming.scheduler import Scheduler
-from edge_yolo.streaming.zones import Surveyor
+from edge_yolo.core.outputs import STDOUT
+from edge_yolo.service.config import SinksConfig, given
+from edge_yolo.service.document import Document
+from edge_yolo.service.sinks.sink import JsonSink, Outlet, Sink, Site
+from edge_yolo.streaming.result import Result
+
+_MAIN_KEYS = {"video": "video.folder", "serve": "serve.address"}  # where a sink's fault is shown in the file
 
 
-def delivered(
-    scheduler: Scheduler,
-    sinks: Sequence[Sink],
-    surveyors: Mapping[str, Surveyor],
-    stopping: threading.Event,
-    duration_s: float | None,
-    persistent: bool,
-) -> Generator[Report, None, None]:
-    """Each report, once the sinks have it. However this ends, it leaves whole lines and videos that play."""
-    outlets = [outlet for sink in sinks for outlet in sink.outlets]
-    try:
-        for sink in sinks:
-            sink.open(scheduler.feeds, outlets, scheduler.description)
+def make_sink(key: str, config: Any, inputs: Sequence[Path], service: bool) -> Sink:
+    """Checks its keys, and takes no port or file. A `service` outlives a file that cannot be written."""
+    if key == "json":
+        return JsonSink(config, inputs, append=True, persistent=service and config != STDOUT)
+    if key == "video":
+        from edge_yolo.service.sinks.video import VideoSink
+
+        return VideoSink(Path(config.folder), config.segment_s, config.keep, inputs, service)
+    if key == "mqtt":
+        from edge_yolo.service.sinks.mqtt import Broker, MqttSink
+
+        return MqttSink(Broker.parse(**given(config)))
+    from edge_yolo.service.page.access import Access
+
+    access = Access.parse(str(config.address), config.token, config.hosts)
+    require_extra("serve", "The live page", "aiohttp", "prometheus_client")
+    from edge_yolo.service.page.server import PageSink
+
+    return PageSink(access)
+
+
+class Delivery:
+    """Safe on any thread. However a run ends, it leaves whole lines and videos that play."""
+
+    def __init__(self, stopping: threading.Event, extra: Iterable[Sink] = (), opens: bool = True) -> None:
+        """`extra` are sinks that have no key. Unless it `opens` them, sinks are only checked."""
+        self._stopping, self._opens = stopping, opens
+        self._sinks: dict[object, Sink] = {}
+        self._configs: dict[str, tuple[Any, Sequence[Path], bool]] = {}
+        self._site: Site | None = None
+        self._lock = threading.RLock()
+        self._extra = list(extra)
+
+    def outlets(self) -> list[Outlet[Any]]:
+        return [outlet for sink in list(self._sinks.values()) for outlet in sink.outlets]
+
+    def change(self, config: SinksConfig, document: Document, inputs: Sequence[Path], service: bool) -> None:
+        """All or nothing. A sink whose keys are as before goes on untouched."""
+        wanted = {key: (value, inputs, service) for key, value in given(config).items()}
+        kept = {
+            key for key in wanted.keys() & self._configs.keys() if wanted[key][0] == self._configs[key][0]
+        }
+        made = {}
+        for key in sorted(wanted.keys() - kept):
+            with document.at(f"sinks.{_MAIN_KEYS.get(key, key)}"):
+                made[key] = make_sink(key, *wanted[key])
+        with self._lock, ExitStack() as undo:
+            while self._extra:
+                self._open(object(), self._extra.pop(0))
+            for key in self._configs.keys() - kept:  # first, since its successor may want its port or file
+                self._close([key])
+                undo.callback(lambda key: self._open(key, make_sink(key, *self._configs[key])), key)
+            for key, sink in made.items():
+                with document.at(f"sinks.{_MAIN_KEYS.get(key, key)}"):
+                    self._open(key, sink)
+                undo.callback(self._close, [key])
+            undo.pop_all()
+            self._configs = wanted
+
+    def watch(self, site: Site) -> None:
+        with self._lock:
+            self._site = site
+            for sink in self._sinks.values():
+                sink.watch(site)
+
+    def add(self, result: Result) -> None:
+        with self._lock:
+            for sink in self._sinks.values():
+                sink.add(result)
+
+    def drain(self) -> None:
+        """Wait until all is written, once recordings have been read to their end."""
+        with self._lock, ExitStack() as each:  # one sink's failure must not cut another's output short
+            for outlet in self.outlets():
+                outlet.end()
+            for sink in self._sinks.values():
+                each.callback(sink.drain)
+
+    def close(self) -> None:
+        """Repeatable. Raises what kept a sink from writing, unless that was raised before."""
+        with self._lock:
+            outlets = self._close(list(self._sinks))
         for outlet in outlets:
-            outlet.start(stopping, persistent)
-        with closing(scheduler.results(duration_s, stopping)) as results:
-            for feed, result in results:
-                surveyor = surveyors.get(feed.name)
-                report = Report(feed.name, result, surveyor, surveyor(result) if surveyor else None)
-                for sink in sinks:
-                    sink.add(report)
-                yield report
-        if not stopping.is_set() and any(feed.period_s is None for feed in scheduler.feeds):
-            with ExitStack() as each:  # one sink's failure must not cut another's output short
-                for sink in sinks:
-                    each.callback(sink.drain)
-    finally:
-        stopping.set()
-        for outlet in outlets:
-            outlet.end()
-        for outlet in outlets:
-            outlet.join()
-    for outlet in outlets:
-        if outlet.failure:
-            raise outlet.failure
-        if outlet.dropped:
-            log.warning("%s missed %d results.", outlet.name, outlet.dropped)
+            outlet.raise_failure()
+            if outlet.dropped:
+                log.warning("%s missed %d results.", outlet.name, outlet.dropped)
+
+    def _open(self, key: object, sink: Sink) -> None:
+        if self._opens:
+            sink.open(self._stopping)
+            self._sinks[key] = sink
+            if self._site:
+                sink.watch(self._site)
+
+    def _close(self, keys: Sequence[object]) -> list[Outlet[Any]]:
+        sinks = [self._sinks.pop(key) for key in keys if key in self._sinks]
+        outlets = [outlet for sink in sinks for outlet in sink.outlets]
+        with ExitStack() as each:
+            for sink in sinks:
+                each.callback(sink.close)
+            for outlet in outlets:
+                outlet.end(hurry=True)
+            for outlet in outlets:
+                outlet.join()
+        return outlets

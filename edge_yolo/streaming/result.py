@@ -1,94 +1,91 @@
-"""One frame's result with what its camera's zones made of it, as JSON and as a picture."""
+"""One frame's result, as an object, as a line of JSON and as a picture."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_yolo.core.detections import Detections, Result
-from edge_yolo.core.frame import Frame
-from edge_yolo.streaming.zones import Survey, Surveyor
+from edge_yolo.core import detections as core
+from edge_yolo.core.detections import Detections
+from edge_yolo.core.settings import Settings
+
+Overlay = Callable[[NDArray[np.uint8]], None]  # draws on a BGR picture, in place
 
 
 @dataclass(frozen=True)
-class Report:
-    camera: str  # the feed's name
-    result: Result
-    surveyor: Surveyor | None = None
-    survey: Survey | None = None
+class Result(core.Result):
+    """One item of a Pipeline, or of `Detector.stream`."""
+
+    camera: str = ""  # the feed's name, which all of `detect`'s files share
+    connection: int = 0  # changes after every break in the stream
+    settings: Settings = field(default_factory=Settings, repr=False)  # the camera's thresholds
+    held: bool = False  # the network was skipped, and the detections are the last frame's
+    zones: Mapping[str, int] = field(default_factory=dict)  # objects inside now
+    lines: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # crossings, in and out
+    events: Sequence[Mapping[str, Any]] = ()
+    overlays: tuple[Overlay, ...] = field(default=(), repr=False)
 
     @property
     def live(self) -> bool:
-        return self.result.timestamp is not None
+        return self.timestamp is not None
 
-    def json(self) -> str:
-        more: dict[str, Any] = {}
-        if self.result.timestamp is not None:
-            more = {"timestamp": round(self.result.timestamp, 3), "age_ms": round(self.result.age_ms, 1)}
-        if self.survey:
-            more |= self.survey._asdict()
-        return json_line(self.result.frame, self.result.detections, more)
-
-    def events_json(self) -> list[str]:
-        """Each event on its own, with where and when it happened."""
-        frame, timestamp = self.result.frame, self.result.timestamp
-        moment = {
-            "source": self.camera,
+    def to_dict(self) -> dict[str, Any]:
+        """The frame's JSON line."""
+        frame, found = self.frame, self.detections
+        record = {
+            "source": frame.source,
             "frame": frame.index,
             "time_s": round(frame.time_s, 6),
-            "timestamp": timestamp and round(timestamp, 3),
+            "width": frame.size[1],
+            "height": frame.size[0],
+            "detections": _entries(found),
         }
-        return [json.dumps(event | moment) for event in self.survey.events] if self.survey else []
+        marks = {"overflowed": found.overflowed, "capped": found.capped, "held": self.held}
+        record |= {key: True for key, holds in marks.items() if holds}
+        if self.timestamp is not None:
+            record |= {"timestamp": round(self.timestamp, 3), "age_ms": round(self.age_ms, 1)}
+        if self.zones or self.lines:
+            record |= {"zones": self.zones, "lines": self.lines, "events": list(self.events)}
+        return record
 
-    def picture(self) -> NDArray[np.uint8]:
-        # Most runs draw nothing, and fonts load slowly.
-        from edge_yolo.streaming.zone_drawing import draw_survey
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict())
 
-        picture = self.result.detections.draw(self.result.frame)
-        if self.surveyor and self.survey:
-            draw_survey(picture, self.surveyor, self.survey)
+    def dated_events(self) -> list[dict[str, Any]]:
+        """Each event with where and when it happened, so that it can stand alone."""
+        moment = {
+            "source": self.camera,
+            "frame": self.frame.index,
+            "time_s": round(self.frame.time_s, 6),
+            "timestamp": self.timestamp and round(self.timestamp, 3),
+        }
+        return [{**event, **moment} for event in self.events]
+
+    def draw(self) -> NDArray[np.uint8]:
+        """A BGR copy of the frame with its boxes, zones and lines."""
+        picture = self.detections.draw(self.frame)
+        for overlay in self.overlays:
+            overlay(picture)
         return picture
 
 
-def json_line(frame: Frame, detections: Detections, more: dict[str, Any] | None = None) -> str:
-    height, width = frame.size
-    rows = zip(
-        detections.xyxy.astype(np.float64).round(2).tolist(),
-        detections.confidence.astype(np.float64).round(5).tolist(),
-        detections.class_id.tolist(),
-        detections.labels,
-        strict=True,
-    )
-    record: dict[str, Any] = {
-        "source": frame.source,
-        "frame": frame.index,
-        "time_s": round(frame.time_s, 6),
-        "width": width,
-        "height": height,
-        "detections": [
-            dict(zip(("xyxy", "confidence", "class_id", "label"), row, strict=True)) for row in rows
-        ],
+def _entries(found: Detections) -> list[dict[str, Any]]:
+    columns: dict[str, list[Any]] = {
+        "xyxy": found.xyxy.astype(np.float64).round(2).tolist(),
+        "confidence": found.confidence.astype(np.float64).round(5).tolist(),
+        "class_id": found.class_id.tolist(),
+        "label": found.labels,
     }
-    _add_shapes(record["detections"], detections)
-    if detections.tracker_id is not None:
-        for entry, tracker_id in zip(record["detections"], detections.tracker_id.tolist(), strict=True):
-            entry["tracker_id"] = tracker_id
-    if detections.overflowed:
-        record["overflowed"] = True
-    if detections.capped:
-        record["capped"] = True
-    return json.dumps(record | (more or {}))
-
-
-def _add_shapes(entries: list[dict[str, Any]], found: Detections) -> None:
     for key, values, lengths in (("keypoints", found.keypoints, 2), ("xywhr", found.xywhr, 4)):
         if values is not None:
             rounded = values.astype(np.float64).round(5)
             rounded[..., :lengths] = rounded[..., :lengths].round(2)
-            for entry, row in zip(entries, rounded.tolist(), strict=True):
-                entry[key] = row
+            columns[key] = rounded.tolist()
     if found.masks:
-        for index, entry in enumerate(entries):
-            entry["mask"] = found.masks.rle(index)
+        columns["mask"] = [found.masks.rle(index) for index in range(len(found))]
+    if found.tracker_id is not None:
+        columns["tracker_id"] = found.tracker_id.tolist()
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

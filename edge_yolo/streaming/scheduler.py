@@ -1,37 +1,57 @@
-"""One backend serving any number of feeds, with reading, inference and the caller's own work overlapped."""
+"""Backends serving any number of feeds, with reading, inference and the caller's own work overlapped."""
 
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from edge_yolo.backends.protocol import Backend
-from edge_yolo.core.detections import Detections, Result
+from edge_yolo.core.detections import Detections
+from edge_yolo.core.frame import Frame
 from edge_yolo.core.settings import Settings
 from edge_yolo.streaming.feeds import Arrival, Feed
-from edge_yolo.streaming.tracking import Tracker
+from edge_yolo.streaming.result import Result
+from edge_yolo.streaming.stage import Stage
 
 _POLL_S = 0.1
 _JOIN_S = 0.3
 
 
-@dataclass(frozen=True, eq=False)
-class Lane:
+class Lane(NamedTuple):
     """A feed, and how its frames are to be treated."""
 
     feed: Feed
     settings: Settings
-    tracker: Tracker | None = None
+    stages: Sequence[Stage] = ()
+    backend: Backend | None = None  # in place of the scheduler's
 
 
-class _Flight(NamedTuple):
-    taken: list[tuple[Lane, Arrival]]
+@dataclass(eq=False)
+class _Queue:
+    """A lane while it is served."""
+
+    lane: Lane
+    backend: Backend
+    wanted: Settings  # the lane's, as its stages loosened them
+    shared: Settings  # what its batches run with
+    started: bool = False  # whether a frame has gone to the network, so that there is something to hold
+    last: Detections | None = None
+
+
+class _Job(NamedTuple):
+    queue: _Queue
+    arrival: Arrival
+    view: Frame | None  # None if the network is skipped
+
+
+class _Batch(NamedTuple):
+    jobs: deque[_Job]
     started_s: float
     collect: Callable[[], list[Detections]]
 
@@ -39,105 +59,175 @@ class _Flight(NamedTuple):
 class Scheduler:
     """Each turn takes whatever is ready, longest unserved feed first, and never waits to fill a batch."""
 
-    def __init__(self, backend: Backend, lanes: Sequence[Lane]) -> None:
-        own = [lane.settings for lane in lanes]
-        self.feeds, self.description = [lane.feed for lane in lanes], backend.description
-        self._backend, self._lanes = backend, list(lanes)
-        self._shared = dict(zip(lanes, shared_settings(own) if backend.batch > 1 else own, strict=True))
+    def __init__(self, backend: Backend | None, lanes: Sequence[Lane], batch: int | None = None) -> None:
+        self._backend = backend
         self._changed = threading.Condition()
-        self._flying: deque[_Flight] = deque()
+        self._lanes: Sequence[Lane] = ()
+        self._queues: list[_Queue] = []  # those of the lanes that have not ended
+        self._running: deque[_Batch] = deque()
         self._turn_s = 0.0  # how long one batch holds up the next, the caller's work included
+        self._changes: deque[tuple[Sequence[Lane], int | None, Callable[[], object]]] = deque()
+        self.change(lanes, batch)
+
+    def change(
+        self, lanes: Sequence[Lane], batch: int | None = None, then: Callable[[], object] = lambda: None
+    ) -> None:
+        """From any thread. Every later result comes from these lanes; a feed that stays loses no frame.
+
+        `batch` limits the backends' own. `then` is called once the earlier lanes are out of use.
+        """
+        self._changes.append((lanes, batch, then))
 
     def results(
         self, duration_s: float | None = None, stopping: threading.Event | None = None
     ) -> Generator[tuple[Feed, Result], None, None]:
         """Each feed's results in order. `duration_s` ends the cameras; recordings are read to their end.
 
-        If a feed fails, the frames before its failure are delivered first.
+        If a feed fails, the frames before its failure are delivered first. With no lane, it waits for one.
         """
         end_s = time.monotonic() + (duration_s or float("inf"))
         try:
-            for feed in self.feeds:
-                feed.start(self._changed, ahead=self._backend.batch + 1)
-            while (self._lanes or self._flying) and not (stopping and stopping.is_set()):
-                while self._has_room() and (taken := self._take(wait=not self._flying)):
-                    self._flying.append(self._launch(taken))
-                if self._flying:
+            while not (stopping and stopping.is_set()):
+                while self._changes:
+                    self._switch(*self._changes.popleft())
+                over = time.monotonic() >= end_s
+                self._retire(cameras=over)
+                if not (self._queues or self._running) and (self._lanes or over):
+                    return
+                while self._has_room() and (jobs := self._take(wait=not self._running)):
+                    self._running.append(self._launch(jobs))
+                if self._running:
                     began_s = time.monotonic()
-                    yield from self._land(self._flying.popleft())
+                    yield from self._finish(self._running[0])
                     took_s = time.monotonic() - began_s
                     self._turn_s = max(took_s, 0.9 * self._turn_s + 0.1 * took_s)
-                self._retire(cameras=time.monotonic() >= end_s)
         finally:
-            self._stop()
+            self._stop([lane.feed for lane in self._lanes], _JOIN_S)
+
+    def _switch(self, lanes: Sequence[Lane], batch: int | None, then: Callable[[], object]) -> None:
+        with self._changed:  # frames in flight are run again, as the new lanes want them
+            while self._running:
+                for job in reversed(self._running.pop().jobs):
+                    job.queue.lane.feed.waiting.appendleft(job.arrival)
+        started = {lane.feed for lane in self._lanes}
+        earlier = {(lane.feed.name, type(stage)): stage for lane in self._lanes for stage in lane.stages}
+        self._stop(list(started - {lane.feed for lane in lanes}), 0)
+        self._lanes, self._batch, self._queues = lanes, batch, self._queues_of(lanes)
+        for queue in self._queues:
+            for stage in queue.lane.stages:
+                if replaced := earlier.get((queue.lane.feed.name, type(stage))):
+                    stage.inherit(replaced)
+            if queue.lane.feed not in started:
+                queue.lane.feed.start(self._changed, ahead=queue.backend.batch + 1)
+        then()
+
+    def _queues_of(self, lanes: Sequence[Lane]) -> list[_Queue]:
+        queues = []
+        for lane in lanes:
+            backend, wanted = lane.backend or self._backend, lane.settings
+            assert backend
+            if lane.stages and not backend.spec.baked:  # a plugin gives nothing below its own threshold
+                wanted = reduce(lambda settings, stage: stage.loosened(settings), lane.stages, wanted)
+            queues.append(_Queue(lane, backend, wanted, wanted))
+        for backend in {queue.backend for queue in queues if queue.backend.batch > 1}:
+            sharing = [queue for queue in queues if queue.backend is backend]
+            for queue, shared in zip(sharing, shared_settings([at.wanted for at in sharing]), strict=True):
+                queue.shared = shared
+        return queues
 
     def _has_room(self) -> bool:
-        return not self._flying or (
-            len(self._flying) < self._backend.depth and self._may_queue(len(self._flying))
-        )
+        ahead = len(self._running)
+        depth = min((queue.backend.depth for queue in self._queues), default=0)
+        return not self._changes and (not ahead or (ahead < depth and self._may_queue(ahead)))
 
     def _may_queue(self, ahead: int) -> bool:
         """A live frame would grow old behind other work, while a newer one could have taken its place."""
-        periods = [lane.feed.period_s for lane in self._lanes if lane.feed.state == "up"]
+        periods = [queue.lane.feed.period_s for queue in self._queues if queue.lane.feed.state == "up"]
         return all(period is None or 0 < ahead * self._turn_s < period / 2 for period in periods)
 
-    def _take(self, wait: bool) -> list[tuple[Lane, Arrival]]:
-        taken: list[tuple[Lane, Arrival]] = []
+    def _take(self, wait: bool) -> list[_Job]:
+        taken: list[tuple[_Queue, Arrival]] = []
         with self._changed:
-            if wait and not any(lane.feed.waiting or lane.feed.state == "ended" for lane in self._lanes):
+            if wait and not any(at.lane.feed.waiting or at.lane.feed.state == "ended" for at in self._queues):
                 self._changed.wait(_POLL_S)
-            while len(taken) < self._backend.batch:
-                ready = (lane for lane in self._lanes if lane.feed.waiting)
-                lane = next(
-                    (at for at in ready if not taken or self._shared[at] == self._shared[taken[0][0]]), None
-                )
-                if lane is None:
-                    break
-                taken.append((lane, lane.feed.waiting.popleft()))
-                self._lanes.remove(lane)
-                self._lanes.append(lane)
+            while queue := self._next_for([queue for queue, _ in taken]):
+                taken.append((queue, queue.lane.feed.waiting.popleft()))
+                self._queues.remove(queue)
+                self._queues.append(queue)
                 self._changed.notify_all()
-        return taken
+        return [_Job(queue, arrival, _view_of(arrival.frame, queue)) for queue, arrival in taken]
 
-    def _launch(self, taken: list[tuple[Lane, Arrival]]) -> _Flight:
-        frames, settings = [arrival.frame for _, arrival in taken], self._shared[taken[0][0]]
-        started_s = time.monotonic()
-        if self._flying or self._may_queue(1):
-            return _Flight(taken, started_s, self._backend.submit(frames, settings).collect)
+    def _next_for(self, batch: Sequence[_Queue]) -> _Queue | None:
+        ready = (queue for queue in self._queues if queue.lane.feed.waiting)
+        if not batch:
+            return next(ready, None)
+        backend, shared = batch[0].backend, batch[0].shared
+        if len(batch) >= min(backend.batch, self._batch or backend.batch):
+            return None
+        return next((queue for queue in ready if queue.backend is backend and queue.shared == shared), None)
+
+    def _launch(self, jobs: list[_Job]) -> _Batch:
+        views, queue, started_s = [job.view for job in jobs if job.view], jobs[0].queue, time.monotonic()
+        if not views:
+            return _Batch(deque(jobs), started_s, list)
+        if self._running or self._may_queue(1):
+            return _Batch(deque(jobs), started_s, queue.backend.submit(views, queue.shared).collect)
         # Nothing will overlap with this batch, so it takes the way with the least latency.
-        return _Flight(taken, started_s, partial(self._backend.detect, frames, settings))
+        return _Batch(deque(jobs), started_s, partial(queue.backend.detect, views, queue.shared))
 
-    def _land(self, flight: _Flight) -> Iterator[tuple[Feed, Result]]:
-        for (lane, arrival), loose in zip(flight.taken, flight.collect(), strict=True):
-            found = narrowed(loose, self._shared[lane], lane.settings)
-            if found is None:
-                (found,) = self._backend.detect([arrival.frame], lane.settings)
-            if lane.tracker:
-                found = lane.tracker(arrival, found)
-            age_ms, wait_ms = ((at_s - arrival.at_s) * 1000 for at_s in (time.monotonic(), flight.started_s))
-            yield lane.feed, Result(arrival.frame, found, age_ms, wait_ms, arrival.timestamp)
+    def _finish(self, batch: _Batch) -> Iterator[tuple[Feed, Result]]:
+        collected = iter(batch.collect())
+        while batch.jobs:
+            if self._changes:
+                return
+            queue, arrival, view = batch.jobs.popleft()
+            if view:
+                queue.last = narrowed(next(collected), queue.shared, queue.wanted)
+                if queue.last is None:
+                    (queue.last,) = queue.backend.detect([view], queue.wanted)
+            assert queue.last is not None
+            lane, wait_ms = queue.lane, (batch.started_s - arrival.at_s) * 1000
+            result = Result(
+                arrival.frame, queue.last, 0.0, wait_ms, arrival.timestamp, lane.feed.name,
+                arrival.connection, lane.settings, held=not view,
+            )  # fmt: skip
+            for stage in lane.stages:
+                result = stage.after(result)
+            yield lane.feed, replace(result, age_ms=(time.monotonic() - arrival.at_s) * 1000)
+        self._running.popleft()
 
     def _retire(self, cameras: bool) -> None:
-        for lane in list(self._lanes):
-            feed = lane.feed
+        for queue in list(self._queues):
+            feed = queue.lane.feed
             if cameras and feed.is_camera:
                 feed.stop()
-                self._lanes.remove(lane)
+                self._queues.remove(queue)
             elif feed.state == "ended" and not feed.waiting:
-                if any(lane is flown for flight in self._flying for flown, _ in flight.taken):
+                if any(queue is job.queue for batch in self._running for job in batch.jobs):
                     continue
                 if feed.failure:
                     raise feed.failure
-                self._lanes.remove(lane)
+                self._queues.remove(queue)
 
-    def _stop(self) -> None:
-        for feed in self.feeds:
+    def _stop(self, feeds: Sequence[Feed], wait_s: float) -> None:
+        for feed in feeds:
             feed.stop()
         with self._changed:
             self._changed.notify_all()
-        deadline_s = time.monotonic() + _JOIN_S
-        for feed in self.feeds:
+        deadline_s = time.monotonic() + wait_s
+        for feed in feeds:
             feed.join(deadline_s)
+
+
+def _view_of(frame: Frame, queue: _Queue) -> Frame | None:
+    view = frame
+    for stage in queue.lane.stages:
+        seen = stage.before(view)
+        if seen is None and queue.started:
+            return None
+        view = seen or view
+    queue.started = True
+    return view
 
 
 def shared_settings(own: Sequence[Settings]) -> list[Settings]:

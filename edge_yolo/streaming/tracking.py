@@ -8,22 +8,31 @@ import numpy as np
 
 from edge_yolo.core.detections import Detections
 from edge_yolo.core.errors import require_extra
-from edge_yolo.streaming.feeds import Arrival
+from edge_yolo.streaming.result import Result
+from edge_yolo.streaming.stage import Stage
 
 _MEMORY_FRAMES = 30  # how long a hidden object keeps its id
 _LEAST_OVERLAP = 0.1  # low, since objects move far between the frames of a camera that drops some
 _MOST_SOURCES = 256  # a folder of stills is one source for each
 
 
-class Tracker:
+class Tracking(Stage):
     """For one feed. Each source in it has ids of its own, from 1."""
 
     def __init__(self) -> None:
         require_extra("track", "Tracking", "trackforge")
         self._tracks_of = lru_cache(_MOST_SOURCES)(lambda source: _Tracks())
 
-    def __call__(self, arrival: Arrival, found: Detections) -> Detections:
-        return self._tracks_of(arrival.frame.source).update(arrival, found)
+    def __str__(self) -> str:
+        return "tracked"
+
+    def after(self, result: Result) -> Result:
+        return replace(
+            result, detections=self._tracks_of(result.frame.source).update(result, result.detections)
+        )
+
+    def inherit(self, earlier: "Tracking") -> None:
+        self._tracks_of = earlier._tracks_of
 
 
 class _Tracks:
@@ -32,11 +41,11 @@ class _Tracks:
         self._tracker: Any = None
         self._index = self._highest_id = self._first_id = 0
 
-    def update(self, arrival: Arrival, found: Detections) -> Detections:
-        view = (arrival.connection, arrival.frame.size)
-        if view != self._view or arrival.frame.index < self._index:
+    def update(self, result: Result, found: Detections) -> Detections:
+        view = (result.connection, result.frame.size)
+        if view != self._view or result.frame.index < self._index:
             self._start_again()
-        self._view, self._index = view, arrival.frame.index
+        self._view, self._index = view, result.frame.index
         corner, size = found.xyxy[:, :2], found.xyxy[:, 2:] - found.xyxy[:, :2]
         # A box clipped to nothing at the frame's edge would have no aspect ratio.
         boxes = np.hstack([corner, np.maximum(size, 1)]).tolist()

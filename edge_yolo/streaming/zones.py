@@ -4,15 +4,17 @@ Points are fractions of the frame's width and height, so they hold when a camera
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, NamedTuple
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Annotated, Any, Literal
 
 import cv2
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_yolo.core.detections import Result
+from edge_yolo.streaming.result import Result
+from edge_yolo.streaming.stage import Stage
 
 Fraction = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Point = tuple[Fraction, Fraction]
@@ -44,14 +46,6 @@ class Line(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError("from and to are the same point")
 
 
-class Survey(NamedTuple):
-    """One frame's part of the JSON."""
-
-    zones: dict[str, int]  # objects inside now
-    lines: dict[str, dict[str, int]]  # crossings since the start, in and out
-    events: list[dict[str, Any]]
-
-
 @dataclass
 class _Track:
     label: str
@@ -60,7 +54,7 @@ class _Track:
     last_clear: dict[str, Point] = field(default_factory=dict)  # where it last stood clear of each line
 
 
-class Surveyor:
+class Counting(Stage):
     """For one camera."""
 
     def __init__(self, zones: Sequence[Zone], lines: Sequence[Line], anchor: Anchor = "bottom") -> None:
@@ -69,7 +63,18 @@ class Surveyor:
         self._crossings = {line.name: {"in": 0, "out": 0} for line in lines}
         self._tracks: dict[int, _Track] = {}
 
-    def __call__(self, result: Result) -> Survey:
+    def __str__(self) -> str:
+        counts = {"zone": len(self.zones), "line": len(self.lines)}
+        return ", ".join(f"{count} {noun}{'s' * (count > 1)}" for noun, count in counts.items() if count)
+
+    def inherit(self, earlier: "Counting") -> None:
+        self._crossings |= {
+            name: kept for name, kept in earlier._crossings.items() if name in self._crossings
+        }
+        if (self.zones, self.lines) == (earlier.zones, earlier.lines):
+            self._tracks = earlier._tracks
+
+    def after(self, result: Result) -> Result:
         found, now_s = result.detections, result.frame.time_s
         assert found.tracker_id is not None
         counts, events, seen = dict.fromkeys(self._outlines, 0), [], set(found.tracker_id.tolist())
@@ -88,7 +93,22 @@ class Surveyor:
             events += [_event(track_id, track, what) for what in happened]
             for name, inside in track.inside.items():
                 counts[name] += inside
-        return Survey(counts, {name: dict(totals) for name, totals in self._crossings.items()}, events)
+        totals = {name: dict(crossed) for name, crossed in self._crossings.items()}
+        overlay = partial(self._draw, counts, totals)
+        return replace(
+            result, zones=counts, lines=totals, events=events, overlays=(*result.overlays, overlay)
+        )
+
+    def _draw(
+        self, counts: dict[str, int], totals: dict[str, dict[str, int]], picture: NDArray[np.uint8]
+    ) -> None:
+        # Most runs draw nothing, and fonts load slowly.
+        from edge_yolo.streaming.zone_drawing import draw_line, draw_zone
+
+        for zone in self.zones:
+            draw_zone(picture, zone.name, zone.polygon, counts[zone.name])
+        for line in self.lines:
+            draw_line(picture, line.name, (line.start, line.end), totals[line.name])
 
     def _points(self, xyxy: NDArray[np.float32], size: tuple[int, int]) -> list[Point]:
         y = xyxy[:, 3] if self._anchor == "bottom" else xyxy[:, 1::2].mean(axis=1)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from edge_yolo.cli import detect_run
+from edge_yolo import Detector
 from tests.clips import play, save_clip
 from tests.squares import picture, save_model, save_picture
 
@@ -81,7 +81,7 @@ def test_flags_reach_the_detector(detect):
 def test_an_empty_list_of_classes_does_not_pass_for_an_empty_picture(detect, listed):
     outcome = detect("in/a.png", "--classes", listed)
     assert (outcome.status, outcome.out) == (2, "")
-    assert "--classes names no class" in outcome.err
+    assert "one or more names or ids" in outcome.err
 
 
 def test_a_cap_is_marked_on_each_frame_and_warned_of_once(detect):
@@ -103,19 +103,17 @@ def test_a_saved_video_has_the_sources_timing_and_the_boxes(detect):
 @pytest.mark.parametrize(
     ("arguments", "fit"),
     [
-        (["wide.mp4", "wide.mp4"], "96x64"),
-        (["wide.mp4", "tall.mp4"], None),
-        (["wide.mp4", "in/a.png"], None),
+        (["wide.mp4", "wide.mp4"], (64, 96)),
+        (["wide.mp4", "tall.mp4"], True),
+        (["wide.mp4", "in/a.png"], True),
         (["wide.mp4", "--no-fit"], False),
     ],
 )
 def test_videos_of_one_size_ask_for_one_static_shape(detect, monkeypatch, arguments, fit):
     save_clip(Path("wide.mp4"), picture(), [0])
     save_clip(Path("tall.mp4"), np.rot90(picture()), [0])
-    asked, real = [], detect_run.Detector
-    monkeypatch.setattr(
-        detect_run, "Detector", lambda model, **kw: asked.append(kw.get("fit")) or real(model, **kw)
-    )
+    asked, real = [], Detector.open
+    monkeypatch.setattr(Detector, "open", lambda *given: asked.append(given[1].fit) or real(*given))
     assert detect(*arguments).status == 0
     assert asked == [fit]
 

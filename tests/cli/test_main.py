@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from edge_yolo.cli import detect_run
 from edge_yolo.cli.main import COMMANDS
 from edge_yolo.core.errors import CheckError, InputError
+from edge_yolo.media import sources
 
 
 def program(*arguments, **options):
@@ -35,7 +35,7 @@ def test_a_failure_is_one_line_unless_debugging(edge_yolo, monkeypatch, error, s
     def fail(*arguments):
         raise error
 
-    monkeypatch.setattr(detect_run, "expand", fail)
+    monkeypatch.setattr(sources, "expand", fail)
     outcome = edge_yolo("detect", "demo", "a.jpg")
     assert (outcome.status, outcome.out, outcome.err.count("\n")) == (status, "", 1)
     assert "[b]it" in outcome.err

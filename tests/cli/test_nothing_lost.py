@@ -4,6 +4,7 @@ import resource
 import shutil
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -37,7 +38,8 @@ def full_disk():
     usual = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (40, usual[1]))
     try:
-        yield
+        with mock.patch("sys.dont_write_bytecode", True):  # Python would keep a .pyc that was cut short
+            yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, usual)
 

@@ -2,7 +2,7 @@ import pytest
 
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.yaml_files import read_yaml
-from edge_yolo.service.located_yaml import LocatedYaml
+from edge_yolo.service.document import Document
 
 
 def multiplied(item, levels):
@@ -45,7 +45,7 @@ def test_what_is_refused(case, saved):
         read_yaml(saved(text))
     if case != "code":  # a pipeline file's values are all text
         with pytest.raises(InputError, match=cause):
-            LocatedYaml(saved(text), ())
+            Document.read(saved(text))
 
 
 @pytest.mark.parametrize("value", ["2024-13-45", "!!bool maybe", "!!int x", "!!timestamp x", "!!float ''"])

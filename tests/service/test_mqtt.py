@@ -1,5 +1,6 @@
 import json
 import signal
+import threading
 from types import SimpleNamespace
 
 import pytest
@@ -8,7 +9,7 @@ from edge_yolo.service.sinks.mqtt import Broker, MqttSink
 from tests.clips import save_clip
 from tests.servers import until
 from tests.squares import picture
-from tests.streaming.doubles import PASSWORD_PIECES, bgr
+from tests.streaming.doubles import PASSWORD_PIECES, bgr, site_of
 
 pytestmark = pytest.mark.servers
 
@@ -101,7 +102,8 @@ def test_a_service_outlasts_its_broker_and_leaves_a_will(rig):
 def test_a_state_that_was_never_confirmed_does_not_replace_a_later_one(rig):
     broker = rig.broker().start()
     sink = rig.keep(MqttSink(Broker.parse(broker.url, device="d1")))
-    sink.open([SimpleNamespace(name="yard")], [], "")
+    sink.open(threading.Event())
+    sink.watch(site_of(SimpleNamespace(name="yard")))
     until(sink._connected.is_set)
     broker.freeze()
     sink._announce("yard", "up", "")

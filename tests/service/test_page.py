@@ -1,6 +1,7 @@
 import base64
 import json
 import os
+import threading
 from types import SimpleNamespace
 
 import cv2
@@ -8,10 +9,10 @@ import numpy as np
 import pytest
 
 from edge_yolo.service.page.access import Access
-from edge_yolo.streaming.result import Report
+from edge_yolo.streaming.result import Result
 from tests.servers import fetch, find_program, free_port, until
 from tests.squares import save_model
-from tests.streaming.doubles import HandFeed, boxes, result
+from tests.streaming.doubles import HandFeed, boxes, result, site_of
 
 pytestmark = pytest.mark.servers
 
@@ -25,19 +26,20 @@ def page(rig):
 
     def serve(token=None):
         port = free_port()
-        sink = rig.keep(PageSink(Access.parse(str(port), token), "m.onnx"))
-        sink.open([HandFeed(MARKUP)], [], "CPU")
+        sink = rig.keep(PageSink(Access.parse(str(port), token)))
+        sink.open(threading.Event())
+        sink.watch(site_of(HandFeed(MARKUP)))
         return sink, f"http://127.0.0.1:{port}"
 
     return serve
 
 
 def test_nothing_is_drawn_until_someone_watches_and_then_once_for_all(page, monkeypatch):
-    drawn, draw = [], Report.picture
-    monkeypatch.setattr(Report, "picture", lambda report: drawn.append(report) or draw(report))
+    drawn, draw = [], Result.draw
+    monkeypatch.setattr(Result, "draw", lambda report: drawn.append(report) or draw(report))
     sink, url = page()
     for _ in range(5):
-        sink.add(Report(MARKUP, result(boxes((10, 40, 60, 90)))))
+        sink.add(result(boxes((10, 40, 60, 90)), camera=MARKUP))
     assert [fetch(f"{url}/{path}")[0] for path in ("", "status", "metrics", "healthz")] == [200] * 4
     assert not drawn
     pictures = [fetch(f"{url}/cameras/0.jpg")[1] for _ in range(3)]
@@ -50,7 +52,7 @@ def test_prometheus_reads_the_metrics_whatever_a_camera_is_called(page):
     from prometheus_client.parser import text_string_to_metric_families
 
     sink, url = page()
-    sink.add(Report(MARKUP, result(boxes())))
+    sink.add(result(boxes(), camera=MARKUP))
     families = text_string_to_metric_families(fetch(f"{url}/metrics")[1].decode())
     values = {
         s.name: s.value for family in families for s in family.samples if s.labels == {"camera": MARKUP}
@@ -61,7 +63,7 @@ def test_prometheus_reads_the_metrics_whatever_a_camera_is_called(page):
 
 def test_every_address_refuses_a_foreign_host_and_a_wrong_token(page):
     sink, url = page("sésame-1234")
-    sink.add(Report(MARKUP, result(boxes())))
+    sink.add(result(boxes(), camera=MARKUP))
     right, wrong = (
         f"Basic {base64.b64encode(text.encode()).decode()}" for text in ("any:sésame-1234", "any:x")
     )

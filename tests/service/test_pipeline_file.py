@@ -4,7 +4,8 @@ import shutil
 
 import pytest
 
-from edge_yolo.service.config import read_pipeline
+from edge_yolo.service.config import read_config
+from edge_yolo.service.document import Document
 from tests.clips import play, save_clip
 from tests.servers import ROOT
 from tests.squares import picture
@@ -79,7 +80,7 @@ def test_a_restart_loses_nothing_even_after_half_a_line(rig, run):
         ("m.onnx", "gone.onnx", "line 2: model: ../gone.onnx"),
         ("backend: cpu", "backend: gpu", "line 3: detector.backend: expected one of"),
         ("conf: 0.5", "classes: bleu", "line 3: detector.classes: the model has no class"),
-        ("conf: 0.9", "conf: 90", "line 12: cameras[1].conf: expected a number <= 1"),
+        ("conf: 0.9", "conf: 90", "line 12: cameras[1].conf: expected a number from 0 to 1"),
         ("conf: 0.9", "conf: 0,9", "line 12: cameras[1].conf: expected a number"),
         ("conf: 0.9", "confi: 0.9", "line 12: cameras[1].confi: there is no such key. Did you mean conf?"),
         ("conf: 0.9", "source: c.mp4", "line 12: source is given twice"),
@@ -132,7 +133,7 @@ def test_the_example_and_its_unit_agree_and_pass_the_check(rig, edge_yolo, monke
     assert shlex.split(unit["Service"]["ExecStart"])[1:] == ["run", "/etc/edge-yolo/pipeline.yaml"]
     for name in ("CAMERA_PASSWORD", "MQTT_PASSWORD"):
         monkeypatch.setenv(name, "Zq7")
-    assert read_pipeline(ROOT / "examples/pipeline.yaml")[0].cameras[0].password == "Zq7"
+    assert read_config(Document.read(ROOT / "examples/pipeline.yaml")).cameras[0].password == "Zq7"
     shutil.copy(ROOT / "examples/demo.yaml", "demo.yaml")
     outcome = edge_yolo("run", "demo.yaml", "--check")
     assert outcome.status == 0

@@ -6,21 +6,27 @@ import pytest
 
 from edge_yolo import Frame, InputError
 from edge_yolo.core.settings import Settings
-from edge_yolo.service.delivery import delivered
-from edge_yolo.service.sinks.sink import LINE_BACKLOG, LineSink, plain_names
+from edge_yolo.service.sinks.sink import LINE_BACKLOG, JsonSink, Outlet, plain_names
 from edge_yolo.service.sinks.video import VideoSink
 from edge_yolo.streaming.feeds import RecordedFeed
-from edge_yolo.streaming.result import Report
 from edge_yolo.streaming.scheduler import Lane, Scheduler
 from tests.clips import play
 from tests.servers import until
-from tests.streaming.doubles import HandFeed, SerialBackend, bgr, boxes, result
+from tests.streaming.doubles import HandFeed, SerialBackend, bgr, boxes, result, site_of
 
 
 def deliver(feed, write, persistent=False):
-    sink = LineSink("lines", write, lambda report: str(report.result.frame.index))
-    scheduler = Scheduler(SerialBackend(), [Lane(feed, Settings())])
-    return sink.outlets[0], closing(delivered(scheduler, [sink], {}, threading.Event(), None, persistent))
+    sink, stopping = JsonSink("-", line=lambda result: str(result.frame.index)), threading.Event()
+    sink.outlets = [Outlet("lines", write, LINE_BACKLOG, persistent=persistent)]
+
+    def results():
+        sink.open(stopping)
+        for _, found in Scheduler(SerialBackend(), [Lane(feed, Settings())]).results():
+            sink.add(found)
+            yield found
+        sink.drain()
+
+    return sink.outlets[0], closing(results())
 
 
 def test_a_stuck_sink_stalls_no_camera_and_keeps_the_newest_results():
@@ -71,10 +77,11 @@ def test_video_is_cut_by_length_and_size_and_only_our_own_old_files_are_deleted(
     others = [tmp_path / name for name in ("cam-holiday.mp4", "cam-2-19700101T000000Z.mp4")]
     for path in others:
         path.touch()
-    sink = VideoSink(tmp_path, ["cam"], segment_s=3, keep=keep)
-    sink.outlets[0].start(threading.Event(), persistent=False)
+    sink = VideoSink(tmp_path, segment_s=3, keep=keep)
+    sink.open(threading.Event())
+    sink.watch(site_of(HandFeed("cam")))
     for time_s in range(6):
-        sink.add(Report("cam", result(boxes(), time_s, (48 if time_s == 5 else 32, 64), timestamp=1e9)))
+        sink.add(result(boxes(), time_s, (48 if time_s == 5 else 32, 64), timestamp=1e9, camera="cam"))
         until(lambda: not sink.outlets[0].pending)
     sink.drain()
     videos = [play(path) for path in sorted(tmp_path.glob("cam-2001*"))]

@@ -8,6 +8,8 @@ from types import SimpleNamespace
 import numpy as np
 
 from edge_yolo import Detections, Frame, Result
+from edge_yolo.service.config import CameraConfig
+from edge_yolo.service.sinks.sink import Site, plain_names
 from edge_yolo.streaming.feeds import Feed
 from tests.squares import NAMES, picture
 
@@ -31,9 +33,9 @@ def boxes(*xyxy, ids=None, **more):
     )
 
 
-def result(found, time_s=0.0, size=(100, 100), timestamp=None):
+def result(found, time_s=0.0, size=(100, 100), timestamp=None, **more):
     frame = Frame((np.zeros((*size, 3), np.uint8),), source="cam", time_s=time_s)
-    return Result(frame, found, 1.0, timestamp=timestamp)
+    return Result(frame, found, 1.0, timestamp=timestamp, **more)
 
 
 def json_lines(path):
@@ -65,10 +67,16 @@ class HandFeed(Feed):
         self._stopping.wait()
 
 
+def site_of(*feeds, outlets=list):
+    cameras = {feed.name: CameraConfig(name=feed.name, source="-") for feed in feeds}
+    return Site(feeds, cameras, plain_names(cameras), "m.onnx", "CPU", outlets)
+
+
 class SerialBackend:
     """Like a GPU: it takes several batches, and works on one at a time. It notes when each one starts."""
 
     description, depth = "a double", 3
+    spec = SimpleNamespace(baked=None)
 
     def __init__(self, batch=1, takes_s=0.0, find=lambda frames, settings: [boxes() for _ in frames]):
         self.batch, self._takes_s, self._find = batch, takes_s, find

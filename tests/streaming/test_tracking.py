@@ -4,10 +4,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from edge_yolo import Frame
-from edge_yolo.streaming.feeds import Arrival
-from edge_yolo.streaming.tracking import Tracker
-from edge_yolo.streaming.zones import Line, Surveyor, Zone
+from edge_yolo import Frame, Result
+from edge_yolo.streaming.tracking import Tracking
+from edge_yolo.streaming.zones import Counting, Line, Zone
 from tests.clips import save_clip
 from tests.squares import picture
 from tests.streaming.doubles import bgr, boxes, result
@@ -16,12 +15,11 @@ from tests.streaming.doubles import bgr, boxes, result
 @pytest.fixture
 def track(rig):
     rig.needs("trackforge")
-    tracker = Tracker()
+    tracker = Tracking()
 
     def update(found, source="a", connection=0, side=100):
-        return tracker(
-            Arrival(Frame((np.zeros((side, side, 3), np.uint8),), source=source), 0, None, connection), found
-        )
+        frame = Frame((np.zeros((side, side, 3), np.uint8),), source=source)
+        return tracker.after(Result(frame, found, 0, connection=connection)).detections
 
     return update
 
@@ -73,14 +71,14 @@ def walk(surveyor, points, size=100):
     for time_s, point in enumerate(points):
         x, y = np.multiply(point or (0, 0), size / 100)
         found = boxes((x - 4, y - 9, x + 4, y), ids=[5]) if point else boxes(ids=[])
-        yield surveyor(result(found, time_s, (size, size)))
+        yield surveyor.after(result(found, time_s, (size, size)))
 
 
 @pytest.mark.parametrize("size", [100, 640])
 def test_a_zone_counts_once_however_a_box_trembles_on_its_border(size):
     corner = Zone("ell", ((0.2, 0.2), (0.8, 0.2), (0.8, 0.4), (0.4, 0.4), (0.4, 0.8), (0.2, 0.8)))
     steps = [(60, 60), (40.3, 60), (39.7, 60), (40.3, 60), (39.7, 60), (60, 60), (60, 30), None, None, None]
-    surveys = list(walk(Surveyor([corner], []), steps, size))
+    surveys = list(walk(Counting([corner], []), steps, size))
     assert [survey.zones["ell"] for survey in surveys] == [0, 0, 1, 1, 1, 0, 1, 0, 0, 0]
     events = [(at, event["type"]) for at, survey in enumerate(surveys) for event in survey.events]
     assert events == [(2, "enter"), (5, "exit"), (6, "enter"), (9, "exit")]
@@ -98,13 +96,13 @@ def test_a_zone_counts_once_however_a_box_trembles_on_its_border(size):
     ],
 )
 def test_a_line_counts_only_what_passes_between_its_ends(steps, totals):
-    surveys = list(walk(Surveyor([], [Line("gate", (0.2, 0.5), (0.8, 0.5))]), steps))
+    surveys = list(walk(Counting([], [Line("gate", (0.2, 0.5), (0.8, 0.5))]), steps))
     assert surveys[-1].lines == {"gate": {"in": totals[0], "out": totals[1]}}
     assert sum(len(survey.events) for survey in surveys) == sum(totals)
 
 
 def test_a_zone_keeps_its_place_when_the_frames_change_size():
-    surveyor = Surveyor([Zone("left", ((0, 0), (0.5, 0), (0.5, 1), (0, 1)))], [])
+    surveyor = Counting([Zone("left", ((0, 0), (0.5, 0), (0.5, 1), (0, 1)))], [])
     steps = [(100, 30), (640, 30), (50, 70)]  # as pixels of the first frame, each later one would be wrong
     inside = [next(walk(surveyor, [(x, 50)], size)).zones["left"] for size, x in steps]
     assert inside == [1, 1, 0]

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from edge_yolo.cli.options import BatchFlag, PostFlag, PrecisionFlag, ThresholdFlags
+from edge_yolo.cli.options import BuildFlags
 from edge_yolo.cli.output import print_result
 from edge_yolo.core.errors import InputError
 
@@ -13,11 +13,10 @@ def command(
     model: Annotated[
         str, Argument(metavar="MODEL", help="An .onnx, a Darknet .cfg, hf://owner/repo/file.onnx, or demo.")
     ],
-    flags: ThresholdFlags,
+    flags: BuildFlags,
     output: Annotated[
         str | None, Option("--output", "-o", metavar="OUT.engine", help="Default: beside the model.")
     ] = None,
-    precision: PrecisionFlag = None,
     calib: Annotated[
         str | None, Option(metavar="IMAGES", help="A folder or video to calibrate INT8 on.")
     ] = None,
@@ -28,8 +27,6 @@ def command(
         str | None, Option(metavar="WxH", help="Build for one frame size. Default: for every shape.")
     ] = None,
     no_fit: Annotated[bool, Option("--no-fit", help="Build for the exported size alone.")] = False,
-    batch: BatchFlag = None,
-    post: PostFlag = None,
     onnx_only: Annotated[
         bool, Option("--onnx-only", help="Write the prepared ONNX instead. Needs no TensorRT.")
     ] = False,
@@ -42,12 +39,9 @@ def command(
     path = build(
         model,
         output,
-        precision=precision.value if precision else "fp16",
         calib=calib,
         check=check,
         fit=not no_fit if fit is None else fit,
-        batch=batch or 1,
-        post=post.value if post else "kernel",
         onnx_only=onnx_only,
         **flags.keywords(),
     )

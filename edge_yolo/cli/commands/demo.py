@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from edge_yolo.cli.options import BackendFlag
+from edge_yolo.cli.options import BackendFlags
 from edge_yolo.cli.output import print_result, printable
 
 if TYPE_CHECKING:
@@ -33,8 +33,8 @@ Now with your own model and video:
 
 
 def command(
+    flags: BackendFlags,
     out: Annotated[Path, Option(metavar="DIR", help="Where to write demo.jpg and demo.mp4.")] = _FOLDER,
-    backend: BackendFlag = None,
 ) -> None:
     """Run the built-in model on the built-in scene, offline."""
     import numpy as np
@@ -44,7 +44,7 @@ def command(
     from edge_yolo.media.scene import SIZE
 
     (height, width), picture, clip = SIZE, out / "demo.jpg", out / "demo.mp4"
-    with Detector("demo", backend=backend.value if backend else "auto", fit=f"{width}x{height}") as detector:
+    with Detector("demo", fit=SIZE, **flags.keywords()) as detector:
         map50, map_all = scene_accuracy(detector, _SCORED_SEEDS)  # first, so it is also the warm-up
         found, latencies_ms = _detect_timed(detector)
     _save(found, picture, clip)

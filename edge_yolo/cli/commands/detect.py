@@ -1,11 +1,21 @@
 """edge-yolo detect"""
 
+import sys
+from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from edge_yolo.cli.options import DurationFlag, JsonFlag, ModelArgument, ModelFlags
+from edge_yolo.cli.output import Failures, counted, printable, progress_bar
+from edge_yolo.core.errors import InputError
+from edge_yolo.core.outputs import STDOUT
+
+if TYPE_CHECKING:
+    from edge_yolo.media.sources import Source
+    from edge_yolo.service.sinks.sink import Sink
+    from edge_yolo.streaming.result import Result
 
 
 def command(
@@ -37,8 +47,92 @@ def command(
     With no output named, a terminal gets a list of what was found, and a pipe gets JSON lines.
     In a camera's or broker's URL, ${NAME} stands for that environment variable.
     """
-    from edge_yolo.cli.detect_run import DetectRun
+    from edge_yolo.cli.running import run_to_end
+    from edge_yolo.core.log import log
+    from edge_yolo.media.cameras.camera import is_live
+    from edge_yolo.media.sources import expand
+    from edge_yolo.models.references import model_inputs
+    from edge_yolo.service.document import Document, plain_keys
+    from edge_yolo.service.pipeline import Pipeline
+    from edge_yolo.streaming.sources import FileFeed, feeds_of
 
-    run = DetectRun(model, sources, flags, duration)
-    run.detect(json, save, mqtt, serve, track)
-    run.failures.exit_if_any()
+    failures = Failures()
+    files = expand([source for source in sources if not is_live(source)], failures)
+    if not (usable := [*filter(is_live, sources), *files]):
+        return failures.exit_if_any()
+    feeds = feeds_of(usable, failures, duration)
+    cameras = [feed for feed in feeds if feed.is_camera]
+    inputs = model_inputs(model, flags.names, flags.spec)
+    listed = not (json or save or mqtt or serve)
+    sinks = _file_sinks(STDOUT if listed else json, listed, save, files, bool(cameras), inputs)
+    keys = {
+        "model": model,
+        "detector": flags.keywords(),
+        "cameras": [{"name": feed.name, "source": "-", "track": track} for feed in feeds],
+        "sinks": plain_keys({"mqtt": mqtt and {"url": mqtt}, "serve": serve and {"address": serve}}),
+    }
+    how = {"on_error": failures, "duration_s": duration, "feeds": feeds, "sinks": sinks}
+    pipeline = Pipeline.open(Document(keys, blames=False), **how)
+    counts = [found.frame_count for feed in feeds if isinstance(feed, FileFeed) for found in feed.outlines]
+    total = None if None in counts else sum(filter(None, counts))
+    # A bar would be torn apart by results on the same terminal.
+    scrolling = sys.stdout.isatty() and (json == STDOUT or listed)
+    with pipeline, progress_bar("frames", shown=not scrolling and not cameras) as report:
+        summary, frames, signalled = run_to_end(pipeline, lambda done: report(done, total))
+    if signalled and files:
+        raise KeyboardInterrupt  # a signal is how cameras end, but it leaves files half done
+    for feed in cameras:
+        if not feed.captured and not signalled:
+            failures(InputError(f"{feed.name}: no frame came: {feed.reason or 'no answer yet'}."))
+    if frames:
+        summary += f", saved in {printable(str(save))}" if save else ""
+        summary += f"; {counted(failures.count, 'source')} failed" if failures.count else ""
+        log.info("%s", summary)
+    return failures.exit_if_any()
+
+
+def _file_sinks(
+    json: str | None,
+    listed: bool,
+    save: Path | None,
+    files: list["Source"],
+    cameras: bool,
+    inputs: list[Path],
+) -> list["Sink"]:
+    from edge_yolo.service.sinks.sink import CopySink, JsonSink
+    from edge_yolo.streaming.sources import FILES
+
+    sinks: list[Sink] = []
+    if listed and sys.stdout.isatty():
+        sinks.append(
+            JsonSink(STDOUT, line=_Listing({file.name for file in files if file.kind == "image"}).line)
+        )
+    elif json:
+        sinks.append(JsonSink(json, [*inputs, *(Path(file.name) for file in files)]))
+    if save and files:
+        from edge_yolo.media.saving import AnnotatedCopies
+
+        copies = AnnotatedCopies(save, files, inputs)
+        sinks.append(CopySink(FILES, copies.add, copies.close))
+    if save and cameras:
+        from edge_yolo.service.sinks.video import VideoSink
+
+        sinks.append(VideoSink(save, skipping=FILES))
+    return sinks
+
+
+class _Listing:
+    """For a person: a line for each image, and for each moment at which a video's contents change."""
+
+    def __init__(self, stills: set[str]) -> None:
+        self._stills = stills
+        self._last: dict[str, Counter[str]] = {}
+
+    def line(self, result: "Result") -> str | None:
+        frame, counts = result.frame, Counter(result.detections.labels)
+        before, self._last[result.camera] = self._last.get(result.camera), counts
+        if frame.index and counts == before:
+            return None
+        moment = "" if frame.source in self._stills else f" at {frame.time_s:.2f} s"
+        found = ", ".join(f"{label} x{count}" for label, count in counts.most_common()) or "nothing"
+        return printable(f"{frame.source}{moment}: {found}")

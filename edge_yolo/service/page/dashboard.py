@@ -4,7 +4,7 @@ import socket
 import statistics
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,9 +12,9 @@ from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, ge
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from edge_yolo.service.sinks.sink import Outlet
+from edge_yolo.service.sinks.sink import Site
 from edge_yolo.streaming.feeds import Feed
-from edge_yolo.streaming.result import Report
+from edge_yolo.streaming.result import Result
 
 _WINDOW_S = 5.0
 _STUCK_S = 30.0
@@ -24,7 +24,7 @@ _AGE_BUCKETS_S = (0.005, 0.01, 0.02, 0.035, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 1
 @dataclass
 class Panel:
     feed: Feed
-    newest: Report | None = None
+    newest: Result | None = None
     processed: int = 0
     heard_s: float = field(default_factory=time.monotonic)  # of the last result
     recent: deque[tuple[float, float]] = field(default_factory=lambda: deque(maxlen=600))  # when, and age_ms
@@ -35,18 +35,18 @@ class Panel:
         return self.feed.state in ("up", "ended") and not stuck
 
     def status(self) -> dict[str, Any]:
-        feed, report, now_s = self.feed, self.newest, time.monotonic()
+        feed, result, now_s = self.feed, self.newest, time.monotonic()
         window = [
             entry for entry in self.recent.copy() if now_s - entry[0] < _WINDOW_S and feed.state == "up"
         ]
         ages_ms = sorted(age_ms for _, age_ms in window)
-        labels = report.result.detections.labels if report and feed.state == "up" else []
+        labels = result.detections.labels if result and feed.state == "up" else []
         return {
             "name": feed.name,
             "state": feed.state,
             "reason": feed.reason,
             "path": feed.path,
-            "size": report and "{1}x{0}".format(*report.result.frame.size),
+            "size": result and "{1}x{0}".format(*result.frame.size),
             "fps": round((len(window) - 1) / (window[-1][0] - window[0][0]), 1) if len(window) > 1 else 0.0,
             "latency_ms": round(statistics.median(ages_ms), 1) if ages_ms else None,
             "latency_p95_ms": round(ages_ms[int(0.95 * len(ages_ms))], 1) if ages_ms else None,
@@ -54,21 +54,17 @@ class Panel:
             "dropped": feed.dropped,
             "reconnects": feed.reconnects,
             "objects": sorted((label, labels.count(label)) for label in set(labels)),
-            "zones": report.survey.zones if report and report.survey and feed.state == "up" else {},
-            "lines": report.survey.lines if report and report.survey else {},
+            "zones": result.zones if result and feed.state == "up" else {},
+            "lines": result.lines if result else {},
         }
 
 
 class Dashboard(Collector):
     """`add` runs between detections and keeps only references; the figures are worked out when asked for."""
 
-    def __init__(
-        self, feeds: Sequence[Feed], outlets: Sequence[Outlet[Any]], model: str, backend: str
-    ) -> None:
-        self.panels = [Panel(feed) for feed in feeds]
-        self._by_name = {panel.feed.name: panel for panel in self.panels}
-        self._outlets, self._started_s = outlets, time.monotonic()
-        self._about = {"device": socket.gethostname(), "model": model, "backend": backend}
+    def __init__(self) -> None:
+        self.panels: list[Panel] = []
+        self._started_s = time.monotonic()
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
@@ -80,17 +76,24 @@ class Dashboard(Collector):
             buckets=_AGE_BUCKETS_S,
         )
 
-    def add(self, report: Report) -> None:
-        panel = self._by_name[report.camera]
-        panel.newest, panel.heard_s = report, time.monotonic()
+    def watch(self, site: Site) -> None:
+        earlier = {panel.feed: panel for panel in self.panels}
+        self.panels = [earlier.get(feed) or Panel(feed) for feed in site.feeds]
+        self._by_name = {panel.feed.name: panel for panel in self.panels}
+        self._outlets = site.outlets
+        self._about = {"device": socket.gethostname(), "model": site.model, "backend": site.backend}
+
+    def add(self, result: Result) -> None:
+        panel = self._by_name[result.camera]
+        panel.newest, panel.heard_s = result, time.monotonic()
         panel.processed += 1
-        panel.recent.append((panel.heard_s, report.result.age_ms))
-        self._ages.labels(report.camera).observe(report.result.age_ms / 1000)
+        panel.recent.append((panel.heard_s, result.age_ms))
+        self._ages.labels(result.camera).observe(result.age_ms / 1000)
 
     def faults(self) -> list[str]:
         """The cameras that give no results, and the sinks that cannot write."""
         cameras = [panel.feed.name for panel in self.panels if not panel.healthy]
-        return cameras + [outlet.name for outlet in self._outlets if not outlet.working]
+        return cameras + [outlet.name for outlet in self._outlets() if not outlet.working]
 
     def status(self) -> dict[str, Any]:
         return {
@@ -98,7 +101,7 @@ class Dashboard(Collector):
             "uptime_s": round(time.monotonic() - self._started_s),
             "cameras": [panel.status() for panel in self.panels],
             "sinks": [
-                {"name": at.name, "working": at.working, "dropped": at.dropped} for at in self._outlets
+                {"name": at.name, "working": at.working, "dropped": at.dropped} for at in self._outlets()
             ],
         }
 
@@ -124,7 +127,7 @@ class Dashboard(Collector):
             for line, totals in status["lines"].items():
                 for direction, count in totals.items():
                     crossings.add_metric([name, line, direction], count)
-        for outlet in self._outlets:
+        for outlet in self._outlets():
             skipped.add_metric([outlet.name], outlet.dropped)
         yield from (up, frames, dropped, reconnects, inside, crossings, skipped)
 

@@ -4,7 +4,6 @@ import asyncio
 import socket
 import threading
 import time
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 from typing import Any
@@ -17,9 +16,8 @@ from edge_yolo.core.errors import InputError
 from edge_yolo.core.log import log
 from edge_yolo.service.page.access import Access
 from edge_yolo.service.page.dashboard import Dashboard
-from edge_yolo.service.sinks.sink import Outlet, Sink
-from edge_yolo.streaming.feeds import Feed
-from edge_yolo.streaming.result import Report
+from edge_yolo.service.sinks.sink import Sink, Site
+from edge_yolo.streaming.result import Result
 
 _FILES = {
     "/": ("index.html", "text/html"),
@@ -37,11 +35,13 @@ _LONGEST_SIDE = 1280
 
 
 class PageSink(Sink):
-    def __init__(self, access: Access, model: str) -> None:
-        """Takes the port at once, so that a clash is told before the model is loaded."""
-        self._access, self._model = access, model
+    def __init__(self, access: Access) -> None:
+        self._access, self._dashboard = access, Dashboard()
         self._thread: threading.Thread | None = None
-        self._pictures: dict[int, tuple[Report, float, asyncio.Future[bytes]]] = {}
+        self._pictures: dict[int, tuple[Result, float, asyncio.Future[bytes]]] = {}
+
+    def open(self, stopping: threading.Event) -> None:
+        access = self._access
         family = socket.AF_INET6 if ":" in access.host else socket.AF_INET
         try:
             self._socket = socket.create_server((access.host, access.port), family=family)
@@ -50,8 +50,11 @@ class PageSink(Sink):
                 f"The page cannot be served: {error.strerror}. Choose another address or port."
             ) from None
 
-    def open(self, feeds: Sequence[Feed], outlets: Sequence[Outlet[Any]], backend: str) -> None:
-        self._dashboard = Dashboard(feeds, outlets, self._model, backend)
+    def watch(self, site: Site) -> None:
+        self._dashboard.watch(site)
+        self._pictures = {}
+        if self._thread:
+            return
         self._loop, self._closing = asyncio.new_event_loop(), asyncio.Event()
         self._painter = ThreadPoolExecutor(1, "edge-yolo-draw")
         self._thread = threading.Thread(target=self._run, name="edge-yolo-page", daemon=True)
@@ -59,8 +62,8 @@ class PageSink(Sink):
         host = f"[{self._access.host}]" if ":" in self._access.host else self._access.host
         log.info("the page is at http://%s:%d/", host, self._socket.getsockname()[1])
 
-    def add(self, report: Report) -> None:
-        self._dashboard.add(report)
+    def add(self, result: Result) -> None:
+        self._dashboard.add(result)
 
     def close(self) -> None:
         thread, self._thread = self._thread, None
@@ -129,20 +132,20 @@ class PageSink(Sink):
         if number >= len(self._dashboard.panels):
             return web.Response(status=404, text="There is no such camera.\n")
         panel, now_s = self._dashboard.panels[number], time.monotonic()
-        report, kept = panel.newest, self._pictures.get(number)
-        if report is None or panel.feed.state == "down":
+        result, kept = panel.newest, self._pictures.get(number)
+        if result is None or panel.feed.state == "down":
             return web.Response(status=503, text="This camera has no picture now.\n")
-        if not kept or (kept[0] is not report and kept[2].done() and now_s - kept[1] >= _PICTURE_S):
+        if not kept or (kept[0] is not result and kept[2].done() and now_s - kept[1] >= _PICTURE_S):
             kept = self._pictures[number] = (
-                report,
+                result,
                 now_s,
-                self._loop.run_in_executor(self._painter, _jpeg, report),
+                self._loop.run_in_executor(self._painter, _jpeg, result),
             )
         return web.Response(body=await asyncio.shield(kept[2]), content_type="image/jpeg")
 
 
-def _jpeg(report: Report) -> bytes:
-    picture: Any = report.picture()
+def _jpeg(result: Result) -> bytes:
+    picture: Any = result.draw()
     if (scale := _LONGEST_SIDE / max(picture.shape)) < 1:
         picture = cv2.resize(picture, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
     return cv2.imencode(".jpg", picture, (cv2.IMWRITE_JPEG_QUALITY, 82))[1].tobytes()

@@ -7,7 +7,6 @@ import ssl
 import sys
 import threading
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,10 +15,10 @@ from urllib.parse import parse_qsl, unquote
 from edge_yolo.core.addresses import Address
 from edge_yolo.core.errors import InputError, require_extra
 from edge_yolo.core.log import log
-from edge_yolo.service.sinks.sink import Outlet, Sink, plain_names
+from edge_yolo.service.sinks.sink import Outlet, Sink, Site
 from edge_yolo.streaming.camera_feed import CameraFeed
-from edge_yolo.streaming.feeds import Feed, State
-from edge_yolo.streaming.result import Report
+from edge_yolo.streaming.feeds import State
+from edge_yolo.streaming.result import Result
 
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
 _OPTIONS = ("device", "ca", "cert", "key")
@@ -85,16 +84,28 @@ class MqttSink(Sink):
         self._announcing = threading.Lock()
         self._greeting: int | None = None  # the id of the "online" message, until the broker confirms it
         self._client: Any = None
+        self._feeds: list[CameraFeed] = []
         self._results = Outlet("MQTT", self._publish, _RESULT_BACKLOG)
         self._events = Outlet("MQTT events", self._publish, _EVENT_BACKLOG)
         self.outlets = [self._results, self._events]
 
-    def open(self, feeds: Sequence[Feed], outlets: Sequence[Outlet[Any]], backend: str) -> None:
+    def watch(self, site: Site) -> None:
+        self._topics = {name: f"{self._broker.topic}/{plain}" for name, plain in site.plain_names.items()}
+        earlier, self._feeds = self._feeds, [feed for feed in site.feeds if isinstance(feed, CameraFeed)]
+        for feed in set(earlier) - set(self._feeds):
+            feed.listeners.remove(self._announce)
+            self._announce(feed.name, "down", "it was taken out of the pipeline")
+        for feed in (feed for feed in self._feeds if feed not in earlier):
+            feed.listeners.append(self._announce)
+            self._announce(feed.name, feed.state, feed.reason)
+        if not self._client:
+            self._connect()
+
+    def _connect(self) -> None:
         from paho.mqtt.client import Client
         from paho.mqtt.enums import CallbackAPIVersion
 
         address, root = self._broker.address, self._broker.topic
-        self._topics = {name: f"{root}/{plain}" for name, plain in plain_names(f.name for f in feeds).items()}
         # The same after a restart, so that the broker ends the old session, and sends its will, first.
         identity = hashlib.sha256(" ".join(self._topics.values()).encode()).hexdigest()[:14]
         self._client = client = Client(CallbackAPIVersion.VERSION2, f"edgeyolo{identity}")
@@ -107,22 +118,18 @@ class MqttSink(Sink):
         client.on_connect, client.on_connect_fail = self._on_connect, self._on_connect_fail
         client.on_publish = self._on_publish
         client.on_disconnect = lambda *_: self._lost("the connection was lost")
-        for feed in feeds:
-            if isinstance(feed, CameraFeed):
-                feed.listeners.append(self._announce)
-                self._announce(feed.name, feed.state, feed.reason)
         client.connect_async(address.host.strip("[]"), address.port or _PORTS[address.scheme], _KEEPALIVE_S)
         client.loop_start()
         self._opened_s = time.monotonic()
 
-    def add(self, report: Report) -> None:
+    def add(self, result: Result) -> None:
         def patient() -> bool:
-            return not report.live and self._worth_waiting()
+            return not result.live and self._worth_waiting()
 
-        topic = self._topics[report.camera]
-        self._results.put((f"{topic}/detections", report.json(), 0 if report.live else 1), patient)
-        for event in report.events_json():
-            self._events.put((f"{topic}/events", event, 1), patient)
+        topic = self._topics[result.camera]
+        self._results.put((f"{topic}/detections", result.to_json(), 0 if result.live else 1), patient)
+        for event in result.dated_events():
+            self._events.put((f"{topic}/events", json.dumps(event), 1), patient)
 
     def drain(self) -> None:
         while any(outlet.pending for outlet in self.outlets) and self._worth_waiting():
@@ -135,6 +142,8 @@ class MqttSink(Sink):
 
     def close(self) -> None:
         self._closing.set()
+        while self._feeds:
+            self._feeds.pop().listeners.remove(self._announce)
         client, self._client = self._client, None
         if client:
             # A clean goodbye cancels the will.

@@ -5,15 +5,18 @@ import re
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from edge_yolo.core.detections import Detections
 from edge_yolo.core.errors import EdgeYoloError
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.log import log
+from edge_yolo.core.outputs import LineOutput, refuse_media_name, refuse_overwriting
+from edge_yolo.service.config import CameraConfig
 from edge_yolo.streaming.feeds import Feed
-from edge_yolo.streaming.result import Report
+from edge_yolo.streaming.result import Result
 
 _Item = TypeVar("_Item")
 
@@ -28,15 +31,20 @@ class Outlet(Generic[_Item]):
         backlog: int,
         finish: Callable[[], object] = lambda: None,
         grace_s: float = 0.4,
+        persistent: bool = False,
     ) -> None:
-        """`finish` runs after the last item. Once the run is stopping, all that is left gets `grace_s`."""
+        """`finish` runs after the last item. Once the run is stopping, all that is left gets `grace_s`.
+
+        A `persistent` outlet goes on after a failure to write, as a service must when its disk fills.
+        """
         self.name, self.dropped, self.working = name, 0, True
         self.failure: Exception | None = None
         self.stopping = threading.Event()
         self._write, self._backlog, self._finish, self._grace_s = write, backlog, finish, grace_s
         self._queue: deque[_Item] = deque()
         self._changed = threading.Condition()
-        self._ending = self._busy = self._persistent = False
+        self._ending = self._busy = self._raised = False
+        self._persistent = persistent
         self._deadline_s = float("inf")
         self._thread = threading.Thread(target=self._run, name="edge-yolo-output", daemon=True)
 
@@ -45,9 +53,8 @@ class Outlet(Generic[_Item]):
         with self._changed:
             return len(self._queue) + self._busy
 
-    def start(self, stopping: threading.Event, persistent: bool) -> None:
-        """A `persistent` outlet goes on after a failure to write, as a service must when its disk fills."""
-        self.stopping, self._persistent = stopping, persistent
+    def start(self, stopping: threading.Event) -> None:
+        self.stopping = stopping
         self._thread.start()
 
     def put(self, item: _Item, patient: Callable[[], bool]) -> None:
@@ -63,14 +70,18 @@ class Outlet(Generic[_Item]):
                 self.dropped += 1
                 if self.dropped == 1:
                     log.warning("%s cannot keep up, so it skips its oldest results.", self.name)
-        if self.failure:
+        self.raise_failure()
+
+    def raise_failure(self) -> None:
+        if self.failure and not self._raised:
+            self._raised = True
             raise self.failure
 
-    def end(self) -> None:
+    def end(self, hurry: bool = False) -> None:
         with self._changed:
             self._ending = True
             self._changed.notify_all()
-        if self.stopping.is_set():
+        if hurry or self.stopping.is_set():
             self._deadline_s = min(self._deadline_s, time.monotonic() + self._grace_s)
 
     def join(self) -> None:
@@ -113,13 +124,35 @@ LINE_BACKLOG = 2000
 VIDEO_FINISH_S = 10.0  # a video that plays matters more than a prompt exit
 
 
+_MAX_STEM = 50  # characters, of up to four bytes each
+
+
+class Site(NamedTuple):
+    """What sinks may know of their pipeline."""
+
+    feeds: Sequence[Feed]
+    cameras: Mapping[str, CameraConfig]
+    plain_names: Mapping[str, str]
+    model: str
+    backend: str
+    outlets: Callable[[], Sequence[Outlet[Any]]]  # of every sink
+
+
 class Sink:
+    """Making one only checks its keys, so that `run --check` can stand beside the service."""
+
     outlets: Sequence[Outlet[Any]] = ()
 
-    def open(self, feeds: Sequence[Feed], outlets: Sequence[Outlet[Any]], backend: str) -> None:
-        """Called once the detector is ready, before any feed starts. `outlets` are those of every sink."""
+    def open(self, stopping: threading.Event) -> None:
+        """Take the ports and files. At the start, this comes before the model is loaded."""
+        self._stopping = stopping
+        for outlet in self.outlets:
+            outlet.start(stopping)
 
-    def add(self, report: Report) -> None:
+    def watch(self, site: Site) -> None:
+        """Called before the first result, and again after each change to the pipeline."""
+
+    def add(self, result: Result) -> None:
         """Called between detections, so it only hands work to an outlet."""
         raise NotImplementedError
 
@@ -129,21 +162,31 @@ class Sink:
             outlet.join()
 
     def close(self) -> None:
-        """Called last, also if `open` never was."""
+        """Called last, once the outlets have ended."""
 
 
-class LineSink(Sink):
-    """A line of text for each report that has one."""
+class JsonSink(Sink):
+    """A line for each result, or whatever else `line` makes of it."""
 
     def __init__(
-        self, name: str, write: Callable[[str], None], line: Callable[[Report], str | None] = Report.json
+        self,
+        destination: str,
+        inputs: Sequence[Path] = (),
+        append: bool = False,
+        persistent: bool = False,
+        line: Callable[[Result], str | None] = Result.to_json,
     ) -> None:
-        self._line = line
-        self.outlets = [Outlet(name, write, LINE_BACKLOG)]
+        refuse_overwriting([destination], inputs)
+        refuse_media_name("json:" if append else "--json", destination, "FILE.jsonl")
+        self._output, self._line = LineOutput(destination, append), line
+        self.outlets = [Outlet("JSON", self._output.write, LINE_BACKLOG, persistent=persistent)]
 
-    def add(self, report: Report) -> None:
-        if line := self._line(report):
-            self.outlets[0].put(line, lambda: not report.live)
+    def add(self, result: Result) -> None:
+        if line := self._line(result):
+            self.outlets[0].put(line, lambda: not result.live)
+
+    def close(self) -> None:
+        self._output.close()
 
 
 class CopySink(Sink):
@@ -155,12 +198,9 @@ class CopySink(Sink):
         self._camera = camera
         self.outlets = [Outlet("saving", lambda found: add(*found), FRAME_BACKLOG, finish, VIDEO_FINISH_S)]
 
-    def add(self, report: Report) -> None:
-        if report.camera == self._camera:
-            self.outlets[0].put((report.result.frame, report.result.detections), lambda: True)
-
-
-_MAX_STEM = 50  # characters, of up to four bytes each
+    def add(self, result: Result) -> None:
+        if result.camera == self._camera:
+            self.outlets[0].put((result.frame, result.detections), lambda: True)
 
 
 def plain_names(cameras: Iterable[str]) -> dict[str, str]:

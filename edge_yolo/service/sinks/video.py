@@ -2,44 +2,58 @@
 
 import itertools
 import re
+import threading
 import time
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable
+from functools import partial
 from pathlib import Path
 
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import file_identity, require_writable
 from edge_yolo.core.spec import Size
 from edge_yolo.media.video_writer import VideoWriter
-from edge_yolo.service.sinks.sink import FRAME_BACKLOG, VIDEO_FINISH_S, Outlet, Sink, plain_names
-from edge_yolo.streaming.result import Report
-
-SEGMENT_S = 600.0
+from edge_yolo.service.config import SEGMENT_S
+from edge_yolo.service.sinks.sink import FRAME_BACKLOG, VIDEO_FINISH_S, Outlet, Sink, Site
+from edge_yolo.streaming.result import Result
 
 
 class VideoSink(Sink):
     def __init__(
         self,
         folder: Path,
-        cameras: Sequence[str],
         segment_s: float = SEGMENT_S,
         keep: int | None = None,
         inputs: Iterable[Path] = (),
+        persistent: bool = False,
+        skipping: str | None = None,
     ) -> None:
         """`keep` is how many files each camera leaves. None keeps all. `inputs` are never deleted."""
-        require_writable(folder)
-        spared = set(map(file_identity, inputs))
-        self._by_camera: dict[str, Outlet[Report]] = {}
-        for camera, stem in plain_names(cameras).items():
-            recorder = _Recorder(folder, stem, segment_s, keep, spared)
+        self._folder, self._persistent, self._skipping = folder, persistent, skipping
+        self._recorder = partial(
+            _Recorder, folder, segment_s=segment_s, keep=keep, spared=set(map(file_identity, inputs))
+        )
+        self._by_camera: dict[str, Outlet[Result]] = {}
+
+    def open(self, stopping: threading.Event) -> None:
+        require_writable(self._folder)
+        super().open(stopping)
+
+    def watch(self, site: Site) -> None:
+        for camera in self._by_camera.keys() - site.cameras.keys():
+            self._by_camera[camera].end(hurry=True)
+            self._by_camera.pop(camera).join()
+        for camera in (name for name in site.cameras if name not in (*self._by_camera, self._skipping)):
+            recorder, name = self._recorder(site.plain_names[camera]), f"the video of {camera}"
             outlet = Outlet(
-                f"the video of {camera}", recorder.write, FRAME_BACKLOG, recorder.close, VIDEO_FINISH_S
+                name, recorder.write, FRAME_BACKLOG, recorder.close, VIDEO_FINISH_S, self._persistent
             )
+            outlet.start(self._stopping)
             self._by_camera[camera] = outlet
         self.outlets = list(self._by_camera.values())
 
-    def add(self, report: Report) -> None:
-        if outlet := self._by_camera.get(report.camera):
-            outlet.put(report, lambda: not report.live)
+    def add(self, result: Result) -> None:
+        if outlet := self._by_camera.get(result.camera):
+            outlet.put(result, lambda: not result.live)
 
 
 class _Recorder:
@@ -52,16 +66,16 @@ class _Recorder:
         self._start_s = 0.0
         self._size: Size | None = None
 
-    def write(self, report: Report) -> None:
-        frame = report.result.frame
+    def write(self, result: Result) -> None:
+        frame = result.frame
         if frame.size != self._size or frame.time_s - self._start_s >= self._segment_s:
             self.close()
         if self._writer is None:
             self._delete_oldest()
-            self._writer = VideoWriter(self._free_path(report.result.timestamp))
+            self._writer = VideoWriter(self._free_path(result.timestamp))
             self._start_s, self._size = frame.time_s, frame.size
         try:
-            self._writer.write(report.picture(), frame.time_s - self._start_s)
+            self._writer.write(result.draw(), frame.time_s - self._start_s)
         except InputError:
             path, self._writer = self._writer.path, None
             if path.is_file() and not path.stat().st_size:

@@ -1,8 +1,9 @@
-"""A YAML file that holds secrets: errors name the key and line, and never repeat a value."""
+"""A pipeline's keys, from YAML or Python. They hold secrets, so errors give the key and line alone."""
 
 import difflib
+import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,32 +14,39 @@ from msgspec.inspect import StructType, type_info
 
 from edge_yolo.core.addresses import expanded
 from edge_yolo.core.errors import EdgeYoloError, InputError
+from edge_yolo.core.settings import SWITCH
 from edge_yolo.core.yaml_files import QUOTE_ADVICE, STANDARD_TAG, not_yaml, yaml_root
 
 _Struct = TypeVar("_Struct", bound=msgspec.Struct)
 
+_SWITCHES = ("track", "motion")  # the keys for which yes, no, on and off mean true and false
 _WORDS = {
     "str": "text", "float": "a number", "int": "a whole number", "bool": "true or false",
     "array": "a list", "object": "lines of 'key: value'",
 }  # fmt: skip
 
 
-class LocatedYaml:
-    """Values stay text until the schema says otherwise, so a camera may be called "no" or "010"."""
+class Document:
+    """A file's values stay text until the schema says otherwise, so a camera may be "no" or "010"."""
 
-    def __init__(self, path: Path, flags: Collection[str]) -> None:
-        """`flags` are the keys for which yes, no, on and off mean true and false."""
-        self.path, self._flags = path, flags
+    def __init__(self, keys: dict[str, Any], path: Path | None = None, blames: bool = True) -> None:
+        """Unless it `blames`, errors name no key, since the user wrote flags."""
+        self.keys, self.path, self._blames = keys, path, blames
         self._lines: dict[str, int] = {}
-        self._loader = yaml.constructor.SafeConstructor()
+        self._located: EdgeYoloError | None = None
+
+    @classmethod
+    def read(cls, path: Path) -> "Document":
+        document = cls({}, path)
         try:
-            self.document: dict[str, Any] = self._plain(yaml_root(path), "")
+            document.keys = document._plain(yaml_root(path), "")
         except yaml.YAMLError as error:
             raise not_yaml(path, error) from None
+        return document
 
     def convert(self, kind: type[_Struct]) -> _Struct:
         try:
-            return msgspec.convert(self.document, kind, strict=False)
+            return msgspec.convert(_without_none(self.keys), kind, strict=False)
         except msgspec.ValidationError as error:
             problem, _, where = str(error).partition(" - at `$")
         key = where.strip(".`")
@@ -54,30 +62,28 @@ class LocatedYaml:
             problem += "; points are fractions of the frame's width and height, from 0 to 1"
         raise self.error(key, f"{problem[0].lower()}{problem[1:]}.")
 
-    def error(self, key: str, problem: str) -> InputError:
-        line, problem = self._line(key), problem.removeprefix(f"{key.rpartition('.')[2]}: ")
-        return InputError(
-            f"{self.path}{f', line {line}' if line else ''}: {f'{key}: ' if key else ''}{problem}"
-        )
+    def error(self, key: str, problem: str, kind: type[EdgeYoloError] = InputError) -> EdgeYoloError:
+        if self._blames:
+            line, problem = self._line(key), problem.removeprefix(f"{key.rpartition('.')[2]}: ")
+            place = f"{self.path or ''}{f', line {line}' if line else ''}"
+            problem = ": ".join(filter(None, (place, key, problem)))
+        self._located = kind(problem)
+        return self._located
 
     @contextmanager
     def at(self, key: str) -> Iterator[None]:
-        """Any expected failure within is blamed on this key."""
+        """Any expected failure within is blamed on this key, unless it has been on another."""
         try:
             yield
         except EdgeYoloError as error:
-            raise type(error)(str(self.error(key, str(error)))) from None
-
-    def beside(self, name: str) -> str:
-        """A service has no working folder to speak of, so paths start from the file's own."""
-        return str(self.path.parent / Path(name).expanduser())
+            raise error if error is self._located else self.error(key, str(error), type(error)) from None
 
     def _line(self, key: str) -> int | None:
         while key and key not in self._lines:
             key = re.sub(r"(^|\.|\[)[^.\[]*$", "", key)
         return self._lines.get(key)
 
-    def _unknown(self, parent: str, name: str, known: list[str]) -> InputError:
+    def _unknown(self, parent: str, name: str, known: list[str]) -> EdgeYoloError:
         key = f"{parent}.{name}".lstrip(".")
         close = difflib.get_close_matches(name, known, 1)
         advice = f"Did you mean {close[0]}?" if close else f"The keys here are {', '.join(known)}."
@@ -95,12 +101,17 @@ class LocatedYaml:
             raise self.error(key, f"it has no value. Give one, or leave the key out. {QUOTE_ADVICE}")
         with self.at(key):
             text = expanded(node.value)
-        flag = self._loader.bool_values.get(text.lower()) if key.rpartition(".")[2] in self._flags else None
-        return text if flag is None else str(flag).lower()
+        name = re.sub(r"\[\d+\]$", "", key).rpartition(".")[2]
+        if (
+            name == "classes" and text.isdecimal() and node.tag == f"{STANDARD_TAG}int"
+        ):  # in quotes, it is a name
+            return int(text)
+        flag = SWITCH.read(text) if name in _SWITCHES else None
+        return text if flag is None else flag
 
     def _mapping(self, node: yaml.MappingNode, parent: str) -> dict[str, Any]:
         node = yaml.MappingNode(node.tag, list(node.value), flow_style=node.flow_style)
-        self._loader.flatten_mapping(node)  # resolves <<
+        yaml.constructor.SafeConstructor().flatten_mapping(node)  # resolves <<
         values = {}
         for name, value in node.value:
             key = f"{parent}.{name.value}".lstrip(".")
@@ -109,6 +120,25 @@ class LocatedYaml:
                 raise self.error(parent, f"a key here has no value. {QUOTE_ADVICE}")
             values[str(name.value)] = self._plain(value, key)
         return values
+
+
+def plain_keys(value: Any, key: object = None) -> Any:
+    """Python's values as a file gives them: no paths or arrays, and ${NAME} in URLs filled in."""
+    if isinstance(value, Mapping):
+        return {name: plain_keys(inner, name) for name, inner in value.items()}
+    if isinstance(value, list | tuple | set | range):
+        return [plain_keys(item) for item in value]
+    if isinstance(value, str):
+        return expanded(value) if key in ("source", "url") else value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _without_none(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_none(inner) for key, inner in value.items() if inner is not None}
+    return list(map(_without_none, value)) if isinstance(value, list) else value
 
 
 def _type_at(kind: type, key: str) -> Any:

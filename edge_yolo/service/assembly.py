@@ -1,0 +1,138 @@
+"""The feeds, models and lanes that a pipeline's keys stand for."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from edge_yolo.core.errors import InputError
+from edge_yolo.core.frame import Frame
+from edge_yolo.core.options import HINTS, THRESHOLDS, Options, parse_thresholds
+from edge_yolo.core.overrides import overridden
+from edge_yolo.core.spec import ModelSpec
+from edge_yolo.detector import Detector
+from edge_yolo.media.cameras.camera import is_live, parse_camera
+from edge_yolo.media.sources import OnError, expand
+from edge_yolo.models.references import model_inputs, names_an_engine
+from edge_yolo.service.config import TLS_FILES, CameraConfig, Config, given
+from edge_yolo.service.document import Document
+from edge_yolo.streaming.camera_feed import CameraFeed
+from edge_yolo.streaming.feeds import Feed
+from edge_yolo.streaming.scheduler import Lane
+from edge_yolo.streaming.sources import FileFeed, frame_sizes
+
+_CONNECTION_KEYS = ("name", "source", "username", "password", "timeout_s")  # a change to one reconnects
+_BLANK = Frame((np.zeros((72, 128, 3), np.uint8),))
+
+
+class Assembly:
+    """One state of a pipeline. Its successor takes over each feed and model that has not changed."""
+
+    def __init__(
+        self,
+        config: Config,
+        document: Document,
+        earlier: "Assembly | None",
+        on_error: OnError,
+        duration_s: float | None,
+        feeds: Sequence[Feed],
+    ) -> None:
+        """Makes the feeds, but for `feeds`, which serve the cameras of their names. `load` does the rest."""
+        self.config, self._document, self._on_error, self._duration_s = config, document, on_error, duration_s
+        self.options = Options.parse(given(config.detector))
+        self.lanes: list[Lane] = []
+        self._detectors: dict[Hashable, Detector] = {}
+        self._inherited: dict[Hashable, Detector] = dict(earlier._detectors) if earlier else {}
+        self._feeds: dict[Hashable, Feed] = {}
+        ready: dict[Hashable, Feed] = earlier._feeds if earlier else {feed.name: feed for feed in feeds}
+        for number, camera in enumerate(config.cameras):
+            key = tuple(getattr(camera, name) for name in _CONNECTION_KEYS)
+            with document.at(f"cameras[{number}].source"):
+                self._feeds[key] = ready.get(key) or ready.get(camera.name) or self._feed(camera)
+        self._files = {
+            model: model_inputs(model, self.options.names, self.options.spec) for model in self._models()
+        }
+
+    @property
+    def has_cameras(self) -> bool:
+        return any(feed.is_camera for feed in self._feeds.values())
+
+    @property
+    def description(self) -> str:
+        return "; ".join(dict.fromkeys(detector.backend for detector in self._detectors.values()))
+
+    def inputs(self) -> list[Path]:
+        """The files that are read, for outputs to keep clear of."""
+        paths = [
+            file.name for feed in self._feeds.values() if isinstance(feed, FileFeed) for file in feed.files
+        ]
+        paths += given(mqtt, TLS_FILES).values() if (mqtt := self.config.sinks.mqtt) else []
+        return [*map(Path, paths), *(file for files in self._files.values() for file in files)]
+
+    def load(self) -> None:
+        lanes: dict[int, Lane] = {}
+        for model, numbers in self._models().items():
+            detector = self._detector(model, numbers)
+            for number in numbers:
+                lanes[number] = lane = self._lane(number, detector.spec)._replace(backend=detector.runtime)
+                if detector.spec.baked:  # which would refuse these thresholds only at the first frame
+                    with self._document.at(f"cameras[{number}]"):
+                        detector.runtime.detect([_BLANK], lane.settings)
+        self.lanes = [lanes[number] for number in sorted(lanes)]
+        self._inherited.clear()
+
+    def close(self, keeping: "Assembly | None" = None) -> None:
+        for detector in self._detectors.values():
+            if not keeping or detector not in keeping._detectors.values():
+                detector.close()
+
+    def _feed(self, camera: CameraConfig) -> Feed:
+        if is_live(camera.source):
+            parsed = parse_camera(camera.source, camera.username, camera.password)
+            return CameraFeed(replace(parsed, name=camera.name, timeout_s=camera.timeout_s), self._on_error)
+        if "@" in str(camera.source) and not Path(str(camera.source)).exists():
+            raise InputError("this is neither a file nor a URL. A URL begins with rtsp:// or http://.")
+        file, *more = expand(str(camera.source))
+        if more or file.kind == "image":
+            raise InputError("this must be a camera or one video. For images, use edge-yolo detect.")
+        return FileFeed([file], self._on_error, self._duration_s, camera.name)
+
+    def _models(self) -> dict[str, list[int]]:
+        """With the numbers of each one's cameras."""
+        models: dict[str, list[int]] = {} if self.config.cameras else {self.config.model: []}
+        for number, camera in enumerate(self.config.cameras):
+            models.setdefault(camera.model or self.config.model, []).append(number)
+        return models
+
+    def _detector(self, model: str, numbers: Sequence[int]) -> Detector:
+        options, is_main = self.options, model == self.config.model
+        if not is_main:  # what describes the main model's file, or how it is built, may not suit this one
+            dropped = (*HINTS, "batch", "precision") if names_an_engine(model) else HINTS
+            options = msgspec.structs.replace(options, **dict.fromkeys(dropped))
+        if options.post != "plugin":  # so that a new threshold loads nothing
+            options = msgspec.structs.replace(options, thresholds={})
+        files = [file.stat() for file in self._files[model]]
+        key = model, repr(options), tuple((file.st_ino, file.st_size, file.st_mtime_ns) for file in files)
+        if key in self._inherited:
+            return self._detectors.setdefault(key, self._inherited[key])
+        feeds = [list(self._feeds.values())[number] for number in numbers]
+        cameras = max(sum(feed.is_camera for feed in feeds), 1)
+        options = msgspec.structs.replace(options.for_frames(frame_sizes(feeds)), cameras=cameras)
+        with self._document.at("model" if is_main else f"cameras[{numbers[0]}].model"):
+            detector = Detector.open(model, options, lambda spec: [self._lane(at, spec) for at in numbers])
+            self._detectors[key] = detector
+            if self._inherited:  # a model that loads but cannot run must not take over
+                detector(_BLANK)
+        return detector
+
+    def _lane(self, number: int, spec: ModelSpec) -> Lane:
+        camera, key = self.config.cameras[number], f"cameras[{number}]"
+        own = parse_thresholds(given(camera, THRESHOLDS))
+        with self._document.at(f"{key if 'classes' in own else 'detector'}.classes"):
+            settings = overridden(spec.defaults, spec, {**self.options.thresholds, **own})
+        if camera.track is None:
+            camera = msgspec.structs.replace(camera, track=self.config.track)
+        with self._document.at(key):
+            return Lane(list(self._feeds.values())[number], settings, camera.stages(spec))

@@ -1,0 +1,205 @@
+"""`edge_yolo.Pipeline`: cameras through a model to sinks. `detect` and `run` each build one."""
+
+import os
+import threading
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from typing_extensions import Self
+
+from edge_yolo.core.errors import InputError
+from edge_yolo.core.files import PathLike
+from edge_yolo.core.log import log
+from edge_yolo.media.sources import OnError
+from edge_yolo.service.assembly import Assembly
+from edge_yolo.service.config import SinksConfig, given, read_config
+from edge_yolo.service.delivery import Delivery
+from edge_yolo.service.document import Document, plain_keys
+from edge_yolo.service.sinks.sink import Sink, Site, plain_names
+from edge_yolo.streaming.feeds import Feed
+from edge_yolo.streaming.result import Result
+from edge_yolo.streaming.scheduler import Lane, Scheduler
+from edge_yolo.streaming.stream import Stream
+
+
+class Pipeline(Stream):
+    """Iterating runs it. Any thread may change it: a change that fails raises, and leaves it as it was."""
+
+    def __init__(self, model: PathLike, cameras: Iterable[Mapping[str, Any]] = (), **keys: Any) -> None:
+        """Takes the keys of a pipeline file."""
+        self._start(Document(plain_keys({"model": model, "cameras": list(cameras), **keys})))
+
+    @classmethod
+    def from_file(cls, path: PathLike) -> Self:
+        return cls.open(Document.read(Path(path)))
+
+    @classmethod
+    def open(cls, document: Document, **how: Any) -> Self:
+        """For the commands. `how` are the keywords of `_start`."""
+        pipeline = cls.__new__(cls)
+        pipeline._start(document, **how)
+        return pipeline
+
+    def _start(
+        self,
+        document: Document,
+        *,
+        on_error: OnError | None = None,
+        duration_s: float | None = None,
+        feeds: Sequence[Feed] = (),
+        sinks: Iterable[Sink] = (),
+        default_json: str | None = None,
+        check: bool = False,
+    ) -> None:
+        """`feeds` serve the cameras of their names, `sinks` join the keyed ones, and `check` opens none."""
+        self._path, self._default_json = document.path, default_json
+        self._stopping = threading.Event()
+        self._changing = threading.RLock()  # held throughout a change, which may build an engine
+        self._switching = threading.RLock()  # held only while a change takes effect, or everything ends
+        self._assemble = partial(
+            Assembly, on_error=on_error or _log_error, duration_s=duration_s, feeds=feeds
+        )
+        self._delivery, self._scheduler = (
+            Delivery(self._stopping, sinks, opens=not check),
+            Scheduler(None, ()),
+        )
+        self._assemblies: list[Assembly] = []  # the one that is running, then any that wait to take over
+        self._names: dict[str, None] = {}  # of every camera so far, so that none takes another's files
+        super().__init__(self._run(duration_s), self._stopping)
+        with ExitStack() as on_failure:
+            on_failure.callback(self._release)
+            self._apply(document)
+            on_failure.pop_all()
+
+    @property
+    def lanes(self) -> Sequence[Lane]:
+        """Each camera's feed, thresholds and stages."""
+        return self._assemblies[-1].lanes
+
+    def run(self) -> None:
+        """Until the recordings end, or `stop` is called."""
+        for _ in self:
+            pass
+
+    def update(self, camera: str | None = None, /, **keys: Any) -> None:
+        """Change a camera's keys, or with no name every camera's. None takes a key out."""
+        with self._editing() as config:
+            for entry in config["cameras"] if camera is None else [_camera_named(config, camera)]:
+                entry.update(plain_keys(keys))
+
+    def add_camera(
+        self, name: str | Mapping[str, Any], source: PathLike | int | None = None, **keys: Any
+    ) -> None:
+        """Takes a camera's keys, as keywords or as one mapping."""
+        named = {"name": name, "source": source} if isinstance(name, str) else name
+        with self._editing() as config:
+            config["cameras"].append(plain_keys({**named, **keys}))
+
+    def remove_camera(self, name: str) -> None:
+        with self._editing() as config:
+            config["cameras"].remove(_camera_named(config, name))
+
+    def set_model(self, model: PathLike, **detector: Any) -> None:
+        """The old model serves while the new one loads. The keywords change those under `detector`."""
+        with self._editing() as config:
+            config["model"] = os.fspath(model)
+            config["detector"].update(plain_keys(detector))
+
+    def reload(self) -> None:
+        """Read the file again. It replaces any changes that were made from Python."""
+        if self._path is None:
+            raise InputError("This pipeline has no file to reload. Change it with update() and set_model().")
+        self._apply(Document.read(self._path))
+
+    def close(self) -> None:
+        """Stop, finish the sinks' files, and release the models. Repeatable."""
+        super().close()
+        if not self.advancing:  # or the iteration does this as it ends
+            self._release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        import asyncio
+
+        await asyncio.to_thread(self.close)
+
+    @contextmanager
+    def _editing(self) -> Iterator[dict[str, Any]]:
+        with self._changing:
+            keys = msgspec.json.decode(msgspec.json.encode(self._assemblies[-1].config))
+            yield keys
+            self._apply(Document(keys))
+
+    def _apply(self, document: Document) -> None:
+        config = read_config(document)
+        sinks = config.sinks if given(config.sinks) else SinksConfig(json=self._default_json)
+        with self._changing, ExitStack() as undo:
+            earlier = self._assemblies[-1] if self._assemblies else None
+            assembly = self._assemble(config, document, earlier)
+            undo.callback(assembly.close, keeping=earlier)
+            inputs = [*filter(None, [self._path]), *assembly.inputs()]
+            open_sinks = partial(self._delivery.change, sinks, document, inputs, assembly.has_cameras)
+            if not earlier:  # a port that is taken is told before a build that may take minutes
+                open_sinks()
+            assembly.load()
+            with self._switching:
+                if self._stopping.is_set():
+                    raise InputError("This pipeline has stopped, so it cannot be changed. Make a new one.")
+                open_sinks()
+                undo.pop_all()
+                self._assemblies.append(assembly)
+                self._scheduler.change(
+                    assembly.lanes, assembly.options.batch, partial(self._switched, assembly)
+                )
+
+    def _switched(self, assembly: Assembly) -> None:
+        cameras = {camera.name: camera for camera in assembly.config.cameras}
+        self._names |= dict.fromkeys(cameras)
+        feeds, model = [lane.feed for lane in assembly.lanes], Path(assembly.config.model).name
+        outlets = self._delivery.outlets
+        self._delivery.watch(
+            Site(feeds, cameras, plain_names(self._names), model, assembly.description, outlets)
+        )
+        if self._assemblies[0] is not assembly:
+            self._assemblies.pop(0).close(keeping=assembly)
+
+    def _run(self, duration_s: float | None) -> Generator[Result, None, None]:
+        try:
+            with closing(self._scheduler.results(duration_s, self._stopping)) as results:
+                for _, result in results:
+                    self._delivery.add(result)
+                    yield result
+            if not self._stopping.is_set() and any(lane.feed.period_s is None for lane in self.lanes):
+                self._delivery.drain()
+        finally:
+            self._release()
+
+    def _release(self) -> None:
+        self._stopping.set()
+        with self._switching, ExitStack() as each:
+            for assembly in self._assemblies:
+                each.callback(assembly.close)
+            self._delivery.close()
+
+
+def _camera_named(config: dict[str, Any], name: str) -> dict[str, Any]:
+    cameras: dict[str, dict[str, Any]] = {camera["name"]: camera for camera in config["cameras"]}
+    if name not in cameras:
+        raise InputError(f"There is no camera {name!r}. The cameras are: {', '.join(cameras) or 'none'}.")
+    return cameras[name]
+
+
+def _log_error(error: InputError) -> None:
+    log.error("%s", error)

@@ -1,0 +1,85 @@
+"""The one way from what a user names as a source to the feeds that read it."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from edge_yolo.core.frame import Frame
+from edge_yolo.media.cameras.camera import is_live
+from edge_yolo.media.sources import OnError, Outline, Source, frames, outline
+from edge_yolo.streaming.feeds import Feed, RecordedFeed
+
+FILES = "files"  # the name of the feed that reads all recorded sources, one after another
+
+
+class FileFeed(RecordedFeed):
+    """Images and videos. With a `name`, it stands for a camera, and its frames bear that name."""
+
+    def __init__(
+        self,
+        files: Sequence[Source],
+        on_error: OnError | None,
+        duration_s: float | None,
+        name: str | None = None,
+    ) -> None:
+        self.files, self._duration_s = files, duration_s
+        read = frames(files, on_error, duration_s)
+        super().__init__((replace(frame, source=name) for frame in read) if name else read, name or FILES)
+
+    @cached_property
+    def outlines(self) -> list[Outline]:
+        return [outline(file, self._duration_s) for file in self.files]
+
+
+def feeds_of(sources: Any, on_error: OnError | None = None, duration_s: float | None = None) -> list[Feed]:
+    """A feed for each camera, and one for all the rest: paths, globs, arrays and Frames."""
+    listed = [sources] if _is_name(sources) or _is_picture(sources) else sources
+    if not isinstance(listed, list | tuple | set):
+        # A camera loop often reuses its array, and would overwrite frames that are still in flight.
+        return [RecordedFeed(_frames_of(listed, on_error, Frame.copy), FILES)]
+    feeds: list[Feed] = []
+    if cameras := list(filter(is_live, listed)):
+        from edge_yolo.streaming.camera_feed import camera_feeds
+
+        feeds += camera_feeds(cameras, on_error)
+    rest = [source for source in listed if not is_live(source)]
+    if rest and all(isinstance(source, Source) for source in rest):
+        feeds.append(FileFeed(rest, on_error, duration_s))
+    elif rest or not feeds:
+        feeds.append(RecordedFeed(_frames_of(rest, on_error), FILES))
+    return feeds
+
+
+def frame_sizes(feeds: Iterable[Feed]) -> list[tuple[int, int] | None]:
+    """Of each source. None where it is not known until frames come."""
+    sizes = []
+    for feed in feeds:
+        if isinstance(feed, FileFeed):
+            sizes += [found.size for found in feed.outlines if found.frame_count != 0]
+        else:
+            sizes.append(camera.size if (camera := getattr(feed, "camera", None)) else None)
+    return sizes
+
+
+def _is_name(source: object) -> bool:
+    return isinstance(source, str | os.PathLike | int)
+
+
+def _is_picture(source: Any) -> bool:
+    """An array of four dimensions is several pictures."""
+    is_array = hasattr(source, "__array_interface__") or hasattr(source, "__cuda_array_interface__")
+    return isinstance(source, Frame) or (is_array and getattr(source, "ndim", 3) < 4)
+
+
+def _frames_of(
+    sources: Iterable[Any], on_error: OnError | None, keep: Callable[[Frame], Frame] = lambda frame: frame
+) -> Iterator[Frame]:
+    for index, source in enumerate(sources):
+        if isinstance(source, str | os.PathLike):
+            yield from frames([source], on_error)
+        else:
+            yield keep(
+                source if isinstance(source, Frame) else replace(Frame.from_array(source), index=index)
+            )
