@@ -7,7 +7,7 @@ import yaml
 
 from edge_yolo.building.engine_files import EngineFile
 from edge_yolo.core.files import PathLike
-from edge_yolo.core.head import BoxRule, HeadSpec
+from edge_yolo.core.head import HeadSpec
 from edge_yolo.core.spec import ModelSpec
 from edge_yolo.models.layouts.hints import SPEC_FILE_VERSION, Hints, apply_hints
 from edge_yolo.models.prepare import prepare
@@ -15,9 +15,8 @@ from edge_yolo.models.references import names_an_engine
 
 
 def describe(reference: PathLike, hints: Hints) -> dict[str, Any]:
-    spec, engine_notes = _spec_of(reference, hints)
+    spec, engine_notes = _spec_and_notes(reference, hints)
     head, picture = spec.head, spec.input
-    anchored = head.box_rule in (BoxRule.ANCHOR_EXP, BoxRule.ANCHOR_SQUARE)
     needed_again = {key: getattr(hints, key) for key in ("layout", "boxes_per_cell", "sqrt")}
     return {
         "version": SPEC_FILE_VERSION,
@@ -35,12 +34,14 @@ def describe(reference: PathLike, hints: Hints) -> dict[str, Any]:
         "resize": picture.resize,
         "channels": picture.channels,
         "scale": picture.scale,
+        "mean": picture.mean and list(picture.mean),
+        "std": picture.std and list(picture.std),
         "pad": picture.pad,
         "fits": picture.multiple is not None and picture.resize == "letterbox",
         "batches": picture.batchable,
         "strides": [_tidy(level.stride_xy[0]) for level in head.levels if level.stride_xy != (1, 1)] or None,
         "anchors": [[_tidy(side) for pair in level.anchors_px for side in pair] for level in head.levels]
-        if anchored
+        if head.box_rule.is_anchored
         else None,
         "boxes": head.box_count,
         **{key: value for key, value in needed_again.items() if value is not None},
@@ -61,7 +62,12 @@ def describe_as_yaml(description: dict[str, Any]) -> str:
     )
 
 
-def _spec_of(reference: PathLike, hints: Hints) -> tuple[ModelSpec, list[str]]:
+def spec_of(reference: PathLike, hints: Hints) -> ModelSpec:
+    """Of any MODEL. Only another tool's engine needs a GPU for this."""
+    return _spec_and_notes(reference, hints)[0]
+
+
+def _spec_and_notes(reference: PathLike, hints: Hints) -> tuple[ModelSpec, list[str]]:
     if not names_an_engine(reference):
         return prepare(reference, hints).spec, []
     engine = EngineFile.read(Path(reference))

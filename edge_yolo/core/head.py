@@ -59,9 +59,17 @@ class BoxRule(Enum):
     CELL_EXP = "cell_exp"  # centre (cell + t) stride; size anchor e^t
     CELL_SQUARE = "cell_square"  # the same centre; size anchor t^2
     CELL_LINEAR = "cell_linear"  # the same centre; size anchor t
-    DISTANCES = "distances"  # left, top, right, bottom from the cell's centre, in strides; see `bins`
-    CENTRE_SIZE = "centre_size"  # already decoded: cx, cy, w, h
-    CORNERS = "corners"  # already decoded: x1, y1, x2, y2
+    DISTANCES = "distances"  # left, top, right, bottom from the point cell + k/2, in strides; see `bins`
+    CENTRE_SIZE = "centre_size"  # already decoded: cx, cy, w, h, in anchors, which are a pixel or the input
+    CORNERS = "corners"  # the same: x1, y1, x2, y2
+
+    @property
+    def is_decoded(self) -> bool:
+        return self in (BoxRule.CENTRE_SIZE, BoxRule.CORNERS)
+
+    @property
+    def is_anchored(self) -> bool:
+        return self in (BoxRule.ANCHOR_EXP, BoxRule.ANCHOR_SQUARE)
 
 
 class ScoreRule(Enum):
@@ -150,7 +158,7 @@ class Level(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     box: Field
     classes: Field
     objectness: Field | None = None
-    centre_gain: float = 1.0  # Darknet's scale_x_y, which YOLOv4 varies by level; 2 in YOLOv5
+    centre_gain: float = 1.0  # Darknet's scale_x_y, which YOLOv4 varies by level; 2 in YOLOv5; 0 in RTMDet
     extra: Field | None = None
 
     @property
@@ -186,6 +194,7 @@ class HeadSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     bins: int = 1  # above 1, each distance is the mean of a softmax over this many adjacent channels
     tree: WordTree | None = None
     extra: Extra | None = None
+    queries: bool = False  # a DETR's: the network picks and orders its boxes, so rounding moves them about
 
     @property
     def task(self) -> Task:

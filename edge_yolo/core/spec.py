@@ -13,12 +13,13 @@ from edge_yolo.core.head import BoxRule, HeadSpec, Level, ScoreRule
 from edge_yolo.core.limits import MAX_CLASSES, MAX_NETWORK_PIXELS, MAX_SIDE, check_network_size
 from edge_yolo.core.settings import Settings
 
-SPEC_VERSION = 1
+SPEC_VERSION = 2
 SPEC_METADATA_KEY = "edge_yolo.spec"
 JSON_ERRORS = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 Size = tuple[int, int]  # height, width
 Resize = Literal["letterbox", "stretch"]
+Channels = Literal["rgb", "bgr", "gray"]
 
 
 def parse_size(text: object) -> tuple[int, int]:
@@ -32,7 +33,10 @@ def parse_size(text: object) -> tuple[int, int]:
 
 
 class InputSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """How a frame becomes the network's NCHW input: (pixel or `pad`) * `scale`."""
+    """How a frame becomes the network's NCHW input: (pixel or `pad`) * `scale`, in three channels.
+
+    `mean`, `std` and grey are only on record here: the prepared graph applies them. Grey is fed as BGR.
+    """
 
     height: int
     width: int
@@ -41,10 +45,12 @@ class InputSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     round_down: bool = False  # how the letterboxed picture's shorter side is rounded
     one_gain: bool = False  # YOLOX scales its labels as if that side had not been rounded
     pad: float = 114.0
-    channels: Literal["rgb", "bgr"] = "rgb"
+    channels: Channels = "rgb"
     scale: float = 1 / 255
     multiple: int | None = None  # the network runs at any multiple of this; None: only at this size
     batchable: bool = False  # the network takes any number of frames at once
+    mean: tuple[float, ...] | None = None  # of the scaled pixel, in the order of `channels`
+    std: tuple[float, ...] | None = None
 
     @property
     def size(self) -> Size:
@@ -60,11 +66,16 @@ class ModelSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     baked: Settings | None = None  # the thresholds inside an engine that holds the plugin
     licence: str | None = None
     evidence: tuple[str, ...] = ()  # how each of the above is known
+    notices: tuple[str, ...] = ()  # the evidence that is logged on every load: choices that may be wrong
     version: int = SPEC_VERSION
 
     @property
     def labels(self) -> tuple[str, ...]:
         return self.names or tuple(map(str, range(self.head.label_count)))
+
+    def noting(self, *evidence: str, notice: bool = False) -> "ModelSpec":
+        notices = (*self.notices, *evidence) if notice else self.notices
+        return replace(self, evidence=(*self.evidence, *evidence), notices=notices)
 
     def head_at(self, size: Size) -> HeadSpec:
         """The head for an input of this size. One that cannot be resized is the same at every size."""
@@ -88,7 +99,7 @@ class ModelSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         )
 
     def to_json(self) -> str:
-        return msgspec.json.encode(self).decode()
+        return msgspec.json.encode(replace(self, version=SPEC_VERSION)).decode()
 
     @classmethod
     def from_json(cls, text: str | bytes, origin: object) -> "ModelSpec":
@@ -133,6 +144,8 @@ def _checks(spec: "ModelSpec") -> _Checks:
     yield "input.width", 1 <= width <= MAX_SIDE and height * width <= MAX_NETWORK_PIXELS
     yield "input.pad", 0 <= given.pad <= 255
     yield "input.scale", 0 < given.scale < _LARGEST
+    for key, values in (("mean", given.mean), ("std", given.std)):
+        yield f"input.{key}", values is None or len(values) == (1 if given.channels == "gray" else 3)
     step = given.multiple
     yield "input.multiple", step is None or (step > 0 and height % step == width % step == 0)
     yield from ((f"head.{key}", holds) for key, holds in _head_checks(head))

@@ -13,9 +13,7 @@ from edge_yolo.core.files import PathLike, read_bytes, sha256
 from edge_yolo.core.log import log
 from edge_yolo.core.names import load_names
 from edge_yolo.core.spec import ModelSpec
-from edge_yolo.models.darknet.fork import announce_choices
 from edge_yolo.models.layouts.hints import Hints, apply_hints
-from edge_yolo.models.layouts.whole import TAIL_KEPT
 from edge_yolo.models.references import model_path, source_files
 
 if TYPE_CHECKING:
@@ -48,10 +46,13 @@ def prepare(reference: PathLike, hints: Hints) -> Prepared:
     companions = (os.fsencode(file.name) for file in sources[1:])  # a names file is chosen by its name
     key = [msgspec.json.encode(hints), *companions, *map(read_bytes, sources)]
     prepared = remembered("prepared", key, Prepared, make)
-    if TAIL_KEPT in prepared.spec.evidence:
-        log.warning("%s: %s", path, TAIL_KEPT)
-    announce_choices(prepared.spec)
+    announce(prepared.spec)
     return prepared
+
+
+def announce(spec: ModelSpec) -> None:
+    for notice in spec.notices:
+        log.info("%s", notice)
 
 
 def _read_model(path: Path, sources: list[Path], hints: Hints) -> tuple["Model", bool]:

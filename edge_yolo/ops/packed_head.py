@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_yolo.core.errors import ModelError
-from edge_yolo.core.frame import strided_extent
 from edge_yolo.core.head import BoxRule, ExtraRule, Field, HeadSpec, Level, ScoreRule
+from edge_yolo.core.planes import strided_extent
 from edge_yolo.core.settings import Settings
 from edge_yolo.ops.scores import logit_gate
 

@@ -13,7 +13,7 @@ from edge_yolo.core.masks import Masks, Patch, pixel_bounds
 from edge_yolo.core.settings import Settings
 from edge_yolo.ops.colour import to_bgr
 from edge_yolo.ops.merge import merged
-from edge_yolo.ops.tiles import cropped, views_of
+from edge_yolo.ops.tiles import views_of
 
 SIZE = 1080, 1920
 VIEWS = views_of(SIZE, 640)
@@ -54,7 +54,7 @@ def test_a_subsampled_tile_keeps_its_own_colours(layout):
     luma[200:260, 300:360], chroma[100:130, 150:180] = 90, (60, 200)
     frame = Frame((luma, chroma) if layout == "nv12" else (luma, chroma[..., 0], chroma[..., 1]), layout)
     *_, (left, top, _, _) = views = views_of(frame.size, 201)
-    tile = to_bgr(cropped(frame, views[-1]))
+    tile = frame.crop(*views[-1]).bgr()
     for x, y in ((303, 203), (356, 256), (296, 196), (363, 263)):
         assert (tile[y - top, x - left] == to_bgr(frame)[y, x]).all()
 

@@ -22,8 +22,8 @@ def command(
 ) -> None:
     """Turn a Darknet model into a self-describing ONNX file."""
     from edge_yolo.models.darknet.convert import convert
-    from edge_yolo.models.darknet.fork import announce_choices
     from edge_yolo.models.layouts.hints import gather_hints
+    from edge_yolo.models.prepare import announce
     from edge_yolo.models.references import model_inputs
 
     if output.suffix.lower() != ".onnx":
@@ -34,7 +34,7 @@ def command(
     model = convert(cfg, weights, gather_hints(**flags.keywords()), tree_map)
     write_output(output, model.to_bytes())
     spec = model.spec
-    announce_choices(spec)
+    announce(spec)
     sizes = f"or any multiple of {spec.input.multiple}" if spec.input.multiple else "only"
     print_result(
         f"{printable(str(output))}: {spec.family}, {spec.head.label_count} classes, "

@@ -37,14 +37,17 @@ def convert(cfg: Path, weights: Path, hints: Hints, tree_map: Path | None = None
     resize, resize_note = resize_rule(sections, hints.resize)
 
     proto, head = network.write(weights)
-    evidence = [f"Darknet cfg: {len(sections) - 1} layers, ending in [{last.section.kind}].", resize_note]
+    choices = [resize_note]
     if isinstance(last, Region) and last.score_rule is ScoreRule.SIGMOID:
-        evidence.append(
+        choices.append(
             "Scores: [region] has no softmax=1, so classes are sigmoids, as in pjreddie's Darknet."
         )
-    evidence += nms_notes(sections) + names_notes
+    choices += nms_notes(sections) + names_notes
     preset = "yolov2" if tree else last.family
-    spec = family_spec(preset, network.size, replace(head, tree=tree), tuple(evidence))
+    layers = f"Darknet cfg: {len(sections) - 1} layers, ending in [{last.section.kind}]."
+    spec = family_spec(preset, network.size, replace(head, tree=tree), (layers,)).noting(
+        *choices, notice=True
+    )
     input_spec = replace(spec.input, resize=resize, multiple=network.multiple, batchable=True)
     spec = replace(spec, family=last.family, input=input_spec)
     if key := first_fault(spec):

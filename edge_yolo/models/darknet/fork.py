@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from edge_yolo.core.log import log
-from edge_yolo.core.spec import ModelSpec, Resize
+from edge_yolo.core.spec import Resize
 from edge_yolo.models.darknet.cfg import ALEXEYAB_TRAINING_OPTIONS, Section
 
 _ALEXEYAB_OPTIONS = ALEXEYAB_TRAINING_OPTIONS | {
@@ -40,10 +39,3 @@ def nms_notes(sections: Sequence[Section]) -> list[str]:
         "boxes; a higher --iou keeps more."
         for kind in sorted(kinds)
     ]
-
-
-def announce_choices(spec: ModelSpec) -> None:
-    """Log what the conversion had to choose, since the cfg could not say or could not be followed."""
-    for line in spec.evidence:
-        if line.startswith(("Resize:", "NMS:", "Names:", "Scores:")):
-            log.info("%s", line)

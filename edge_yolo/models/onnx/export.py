@@ -158,7 +158,7 @@ def _whole(network: Network, input_shape: Shape, metadata: Metadata, hints: Hint
         first = {name: values[0] for name, values in outputs.items()}
         require_plausible_table(spec, first, path, assumed=classes_are_assumed(spec, metadata, hints))
     if spec.family != "yolov1":
-        spec = replace(spec, evidence=(TAIL_KEPT, *spec.evidence))
+        spec = spec.noting(TAIL_KEPT, notice=True)
     return _packaged(network.rebuilt(outputs=spec.head.tensors), shapes, spec)
 
 

@@ -4,10 +4,10 @@ import json
 
 import cv2
 import numpy as np
-import onnxruntime
 import pytest
 
 from edge_yolo import Detector
+from edge_yolo.models.onnx.session import open_session
 from tests.matching import overlap, rows_of, unmatched
 from tests.real_data import real
 
@@ -64,14 +64,14 @@ def test_rounded_files_find_the_makers_objects(name, tmp_path):
 
 
 def test_the_qdq_file_scores_as_it_does_whole_and_finds_the_makers_faces(tmp_path):
-    """Its integer kernels differ between processors, so the exact comparison is with the file run here."""
+    """Integer kernels round otherwise than the recorded run, so it is held to the file as run here."""
     path, frame = (
         real("models/custom_face_yolo11n_qdq.onnx"),
         cv2.imread(real("coco/images/000000005001.jpg")),
     )
     frame = cv2.resize(frame, (640, 640))
     pixels = (frame[..., ::-1].transpose(2, 0, 1)[None] / 255).astype(np.float32)
-    scores = onnxruntime.InferenceSession(path).run(None, {"images": pixels})[0][0, 4]
+    scores = open_session(path.read_bytes()).run(None, {"images": pixels})[0][0, 4]
     with Detector(path, backend="cpu", iou=1.0) as detector:
         np.testing.assert_allclose(
             detector(frame).confidence, np.sort(scores[scores > 0.25])[::-1], atol=1e-6
