@@ -110,7 +110,7 @@ def _parse(path: Path, kind: type[_Parsed]) -> _Parsed:
 def _line_of_fault(text: str) -> str:
     """msgspec gives the place only in words; the standard parser gives it as a number."""
     try:
-        json.loads(text)
+        json.loads(re.sub("NaN|Infinity", "?", text))  # which it alone would accept
     except json.JSONDecodeError as error:
         return f", line {error.lineno}"
     except (RecursionError, ValueError):

@@ -206,8 +206,9 @@ def test_bad_coco_is_named(coco, part, change, cause):
         read_dataset(path)
 
 
-def test_broken_json_is_named_with_its_line(coco):
-    coco[0].write_text('{\n"images": [],\n}')
+@pytest.mark.parametrize("last", ["}", '"a": NaN}'])
+def test_broken_json_is_named_with_its_line(coco, last):
+    coco[0].write_text('{\n"images": [],\n' + last)
     with pytest.raises(InputError, match="line 3: not valid JSON"):
         read_dataset(coco[0])
 
