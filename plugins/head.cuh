@@ -130,6 +130,7 @@ struct SelectJob {
 
     int32_t rows;             // no fewer than can be kept
     int32_t clears_unused_rows;
+    int32_t tree_groups;  // runs of siblings
 
     Tensor tensors[MAX_TENSORS];
     Head head;

@@ -132,7 +132,7 @@ public:
         for (int input = 0; input < fields_.tensor_count; ++input) {
             if (frame_elements(inputs[input].dims) < fields_.reach[input]) return 1;
         }
-        return 0;
+        return fields_.head.score_rule == ScoreRule::TREE && tree_groups(inputs[count - 1].dims) < 1;
     }
 
     size_t getWorkspaceSize(const DynamicPluginTensorDesc* inputs, int32_t, const DynamicPluginTensorDesc*,
@@ -156,6 +156,7 @@ public:
         }
         job.wanted = fields_.filters_classes ? static_cast<const int32_t*>(inputs[tensors]) : nullptr;
         job.tree = static_cast<const int32_t*>(inputs[tensors + 1]);
+        job.tree_groups = tree_groups(described[tensors + 1].dims);
         job.out_counts = static_cast<int32_t*>(outputs[0]);
         job.out_boxes = static_cast<Box*>(outputs[1]);
         job.out_scores = static_cast<float*>(outputs[2]);
@@ -173,6 +174,12 @@ private:
         int64_t elements = 1;
         for (int axis = 1; axis < dims.nbDims; ++axis) elements *= dims.d[axis];
         return int32_t(elements);
+    }
+
+    // The table ends with where each group starts, and where the last one stops.
+    int32_t tree_groups(const Dims& table) const {
+        const Head& head = fields_.head;
+        return table.d[0] - 3 * head.class_channels - (head.is_mapped ? head.label_count : 0) - 1;
     }
 
     StartJob lay_out(SelectJob& job, size_t frames, Carver& carver) const {

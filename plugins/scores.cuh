@@ -7,16 +7,45 @@
 
 namespace edge_yolo {
 
-// core/head.py's arrays, end to end.
-struct Tree {
-    const int32_t *parents, *group_of, *child_group, *mapped, *group_starts;
+// core/head.py's arrays, end to end. TensorRT times a plugin on made-up inputs, this table among them, so
+// each index is kept in range, and each step must lead away from the roots or towards them, as in a real tree.
+class Tree {
+public:
+    struct Span {
+        int start, stop;
+    };
 
-    __device__ Tree(const int32_t* table, const Head& head)
-        : parents(table),
-          group_of(parents + head.class_channels),
-          child_group(group_of + head.class_channels),
-          mapped(child_group + head.class_channels),
-          group_starts(mapped + (head.is_mapped ? head.label_count : 0)) {}
+    __device__ explicit Tree(const SelectJob& job)
+        : nodes_(job.head.class_channels),
+          groups_(job.tree_groups),
+          parents_(job.tree),
+          group_of_(parents_ + nodes_),
+          child_group_(group_of_ + nodes_),
+          mapped_(child_group_ + nodes_),
+          group_starts_(mapped_ + (job.head.is_mapped ? job.head.label_count : 0)) {}
+
+    __device__ int node_of(int label) const { return clamp(mapped_[label], 0, nodes_ - 1); }
+    __device__ int group_of(int node) const { return clamp(group_of_[node], 0, groups_ - 1); }
+
+    // Negative for a root.
+    __device__ int parent(int node) const { return parents_[node] < node ? parents_[node] : -1; }
+
+    // Negative for a leaf.
+    __device__ int child_group(int node, int own_group) const {
+        const int group = child_group_[node];
+        return own_group < group && group < groups_ ? group : -1;
+    }
+
+    __device__ Span siblings(int group) const {
+        const int start = clamp(group_starts_[group], 0, nodes_ - 1);
+        return {start, clamp(group_starts_[group + 1], start + 1, nodes_)};
+    }
+
+private:
+    __device__ static int clamp(int value, int low, int high) { return min(max(value, low), high); }
+
+    int nodes_, groups_;
+    const int32_t *parents_, *group_of_, *child_group_, *mapped_, *group_starts_;
 };
 
 struct Best {
@@ -60,12 +89,13 @@ __device__ inline Softmax warp_softmax(const Channels& logits, int start, int st
 __device__ inline int walk(const Tree& tree, const Channels& logits, float hier) {
     float absolute = 1.f, certainty = 1.f;
     for (int group = 0, node = 0;;) {
-        const Softmax siblings = warp_softmax(logits, tree.group_starts[group], tree.group_starts[group + 1]);
+        const auto [start, stop] = tree.siblings(group);
+        const Softmax siblings = warp_softmax(logits, start, stop);
         absolute *= 1.f / siblings.total;
         certainty *= absolute;
         const bool sure = certainty > hier;
         if (sure || group == 0) node = siblings.top.index;
-        group = sure ? tree.child_group[node] : -1;
+        group = sure ? tree.child_group(node, group) : -1;
         if (group < 0) return node;
     }
 }
@@ -74,9 +104,8 @@ __device__ inline int walk(const Tree& tree, const Channels& logits, float hier)
 __device__ inline float absolute_probability(const Tree& tree, const Channels& channels, int leaf) {
     return channels.typed([&](auto logits) {
         float probability = 1.f;
-        for (int node = leaf; node >= 0; node = tree.parents[node]) {
-            const int group = tree.group_of[node];
-            const int start = tree.group_starts[group], stop = tree.group_starts[group + 1];
+        for (int node = leaf; node >= 0; node = tree.parent(node)) {
+            const auto [start, stop] = tree.siblings(tree.group_of(node));
             float top = -INFINITY, total = 0.f;
             for (int sibling = start; sibling < stop; ++sibling) top = fmaxf(top, logits[sibling]);
             for (int sibling = start; sibling < stop; ++sibling) total += expf(logits[sibling] - top);
@@ -116,7 +145,7 @@ __device__ void score_box(const SelectJob& job, const Thresholds& limits, const 
         return;
     }
     if (rule == ScoreRule::TREE && !head.is_mapped) {
-        const int node = walk(Tree(job.tree, head), classes, limits.hier);
+        const int node = walk(Tree(job), classes, limits.hier);
         if (lane_id() == 0) offer(node, objectness);
         return;
     }
@@ -126,8 +155,8 @@ __device__ void score_box(const SelectJob& job, const Thresholds& limits, const 
     // Labels compete on their rank, so that a sigmoid is taken only of a logit that may pass.
     const auto rank = [&](int label) {
         if (rule == ScoreRule::TREE) {
-            const Tree tree(job.tree, head);
-            return absolute_probability(tree, classes, tree.mapped[label]);
+            const Tree tree(job);
+            return absolute_probability(tree, classes, tree.node_of(label));
         }
         const float value = classes[label];
         if (rule == ScoreRule::SOFTMAX) return expf(value - softmax.top.value) / softmax.total;

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +29,10 @@ class DevicePlane(NamedTuple):
         interface = plane.__cuda_array_interface__
         shape = tuple(interface["shape"])
         packed = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-        # Version 2, which torch gives, names no stream.
+        # Version 2, which torch gives, names no stream. DLPack makes the default one wait for the writer's.
+        if "stream" not in interface and hasattr(plane, "__dlpack__"):
+            with suppress(BufferError):  # it is on another GPU, which is refused later in plainer words
+                plane.__dlpack__(stream=LEGACY_STREAM)
         stream = interface.get("stream", LEGACY_STREAM)
         return cls(interface["data"][0], shape, tuple(interface.get("strides") or packed), stream, plane)
 

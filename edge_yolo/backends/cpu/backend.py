@@ -6,12 +6,13 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from edge_yolo.backends.cpu.network import CpuNetwork
 from edge_yolo.backends.cpu.plan import CpuPlan
+from edge_yolo.backends.forks import after_fork, never_destroy
 from edge_yolo.core.detections import Detections
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.frame import Frame
@@ -31,8 +32,11 @@ _EVERY_CORE = 0  # as a thread count for ONNX Runtime
 @dataclass
 class _Pending:
     futures: list[Future[Detections]]
+    process: int = field(default_factory=os.getpid)
 
     def collect(self) -> list[Detections]:
+        if self.process != os.getpid():
+            raise InputError("This work was started before this process was forked. Start it again here.")
         return [future.result() for future in self.futures]
 
 
@@ -51,10 +55,9 @@ class CpuBackend:
         self._workers = min(self._cores, _MAX_WORKERS)
         self.depth = self._workers + 1
         self._plan: CpuPlan | None = plan
-        self._networks: dict[int, CpuNetwork] = {}  # by thread count
-        self._lock = threading.Lock()
+        self._start_afresh()
+        after_fork(self, CpuBackend._leave_parents_threads)
         self._only_size = self._network(_EVERY_CORE).only_size or (None if fit else spec.input.size)
-        self._pool = ThreadPoolExecutor(self._workers, "edge-yolo-cpu")
 
     def detect(self, frames: Sequence[Frame], settings: Settings) -> list[Detections]:
         if len(frames) > 1:
@@ -85,6 +88,16 @@ class CpuBackend:
             self._plan = None
             self._networks.clear()
         self._pool.shutdown()
+
+    def _start_afresh(self) -> None:
+        self._networks: dict[int, CpuNetwork] = {}  # by thread count
+        self._lock = threading.Lock()
+        self._pool = ThreadPoolExecutor(self._workers, "edge-yolo-cpu")
+
+    def _leave_parents_threads(self) -> None:
+        """A fork copies no thread, and a session that is destroyed waits for each of its own."""
+        never_destroy(self._networks)
+        self._start_afresh()
 
     def _open_plan(self) -> CpuPlan:
         if self._plan is None:

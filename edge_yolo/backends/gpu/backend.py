@@ -77,7 +77,7 @@ class GpuBackend:
 
     @property
     def uses_graphs(self) -> bool:
-        """False once a capture has failed."""
+        """False once capturing has been given up."""
         return self._launcher.uses_graphs
 
     def close(self) -> None:

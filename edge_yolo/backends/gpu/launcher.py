@@ -85,8 +85,11 @@ class Slot:
         ticket.frames, self.ticket = (), None
 
 
-# Each input shape in use has a TensorRT context and its graphs. Beyond this many, the stalest is reused.
-MAX_SHAPES = 8
+# Each input shape in use has a TensorRT context and its graphs. There is room for every batch size at eight
+# input sizes, and at least for every fitted size of a 640 model. Beyond that, the stalest is reused.
+KEPT_SIZES, FEWEST_KEPT_SHAPES = 8, 40
+# Another thread can spoil a capture by waiting for the whole device, as torch.cuda.synchronize() does.
+_CAPTURE_TRIES = 3
 
 
 def at_size(spec: ModelSpec, size: Size) -> ModelSpec:
@@ -103,6 +106,7 @@ class _Execution:
     output_shapes: dict[str, Shape]
     tensors: dict[str, DeviceTensor]
     has_run: bool = False  # TensorRT sets itself up on the first run, which a capture cannot hold
+    is_set_up: bool = False  # that run is known to have finished
     # By slot, frame count, and whether the profiler's events are in it.
     graphs: dict[tuple[Slot, int, bool], Graph] = field(default_factory=dict)
 
@@ -122,9 +126,14 @@ class Launcher:
         self._kernels = resources.enter_context(closing(Kernels(engine.device, beside)))
         self._selector = Selector(largest.head, engine.input.max[0], engine.stream, resources)
         self._executions: OrderedDict[Shape, _Execution] = OrderedDict()
+        self._most_shapes = max(KEPT_SIZES * engine.input.max[0], FEWEST_KEPT_SHAPES)
         self._idle: list[Context] = []
-        self.uses_graphs = True
+        self._failed_captures = 0  # in a row
         resources.callback(self._drop_graphs)
+
+    @property
+    def uses_graphs(self) -> bool:
+        return self._failed_captures < _CAPTURE_TRIES
 
     def check(self, size: Size) -> None:
         """Refuse now, and not at the first frame, a spec that does not describe the engine."""
@@ -174,7 +183,7 @@ class Launcher:
     def _execution(self, count: int, size: Size) -> _Execution:
         shape = (max(count, self._engine.input.min[0]), 3, *size)
         if shape not in self._executions:
-            if len(self._executions) == MAX_SHAPES:
+            if len(self._executions) == self._most_shapes:
                 self._engine.stream.wait()  # the context and graphs that are about to change may be running
                 stalest = self._executions.popitem(last=False)[1]
                 stalest.drop_graphs()
@@ -216,16 +225,21 @@ class Launcher:
         execution.has_run = True
 
     def _capture(self, execution: _Execution, slot: Slot, count: int, size: Size) -> Graph | None:
+        if not execution.is_set_up:
+            self._engine.stream.wait()
+            execution.is_set_up = True
         try:
             graph = Graph(self._engine.stream, lambda: self._enqueue(execution, slot, count, size))
         except (SetupError, pycuda().Error) as error:
-            self.uses_graphs = False
-            log.warning(
-                "This engine cannot be captured as a CUDA graph (%s), so its steps are launched one by one. "
-                "The results are the same, with a little more latency.",
-                error,
-            )
+            self._failed_captures += 1
+            if not self.uses_graphs:
+                log.warning(
+                    "This engine cannot be captured as a CUDA graph (%s), so its steps are launched one by "
+                    "one. The results are the same, with a little more latency.",
+                    error,
+                )
             return None
+        self._failed_captures = 0
         execution.graphs[slot, count, slot.timeline.recording] = graph
         return graph
 

@@ -28,7 +28,7 @@ from tests.backends.backends import (
     small_model,
     small_model_path,
 )
-from tests.simgpu.rtx import become_rtx
+from tests.simgpu.rtx import RuntimeCache, become_rtx
 
 DEFAULT = Settings()
 
@@ -74,6 +74,55 @@ def test_tensorrt_rtx_is_captured_with_its_fast_kernels(simulated_gpu, device, m
     assert simulated_gpu.controls.graph_launches == launches + 2
 
 
+def test_tensorrt_rtx_compiles_each_shape_once_over_restarts(simulated_gpu, device, monkeypatch, tmp_path):
+    monkeypatch.setenv("EDGE_YOLO_CACHE", str(tmp_path))
+    compiled = become_rtx(simulated_gpu.tensorrt, monkeypatch)
+    profile = Profile.choose(small_model().spec.input, True, 1)
+    plan = build_plan(fixed(small_model(), 1, None).SerializeToString(), profile, "fp32", device).plan
+    running = []  # none is closed, as when a service is killed
+
+    def compiled_at_start(*widths):
+        compiled.clear()
+        running.append(GpuBackend(Engine(plan, device), small_model().spec, True))
+        check(running[-1], [picture(160, width) for width in widths])
+        return [shape[3] for shape in compiled]
+
+    assert compiled_at_start(32, 64) == [32, 64]
+    assert compiled_at_start(32, 64, 96) == [96]
+    assert compiled_at_start(96, 32) == []
+    monkeypatch.setattr(RuntimeCache, "driver", "590")
+    assert compiled_at_start(32) == [32]
+    assert compiled_at_start(32) == []
+    (entry,) = (tmp_path / "runtime").iterdir()
+    entry.write_bytes(entry.read_bytes()[3:])
+    assert compiled_at_start(32) == [32]
+
+
+def test_no_batch_size_up_to_16_is_captured_again(simulated_gpu, device, monkeypatch):
+    for step in ("decode", "suppress"):  # which take most of the simulation's time, and no part in this
+        monkeypatch.setattr(launcher.Selector, step, lambda *_: None)
+    monkeypatch.setattr(launcher.Slot, "finish", lambda slot: slot.done.wait())
+    backend, controls = gpu_backend(device, small_model(), batch=16), simulated_gpu.controls
+    batches = [[picture(*size)] * count for size in ((32, 160), (160, 32)) for count in range(1, 17)]
+
+    def captures_over(rounds):
+        before = controls.captures, controls.graph_launches
+        for frames in batches * rounds:
+            backend.submit(frames, DEFAULT)
+        return controls.captures - before[0], controls.graph_launches - before[1]
+
+    assert captures_over(1 + backend.depth)[0] == len(batches) * backend.depth
+    assert captures_over(1) == (0, len(batches))
+
+
+def test_copies_take_no_turn_of_the_slots(simulated_gpu, device):
+    """With two copies to each submission, every frame would get the same slot, and wait for the last."""
+    backend, frame = gpu_backend(device, small_model()), picture().on_gpu()
+    for _ in range(backend.depth):
+        backend.submit([frame.copy().copy()], DEFAULT)
+    assert all(slot.ticket for slot in backend._slots)
+
+
 def test_a_failed_capture_falls_back_and_says_so_once(gpu, device, monkeypatch, caplog):
     monkeypatch.setattr(gpu.tensorrt.ICudaEngine, "_capturable", False)
     backend = gpu_backend(device, small_model())
@@ -84,8 +133,18 @@ def test_a_failed_capture_falls_back_and_says_so_once(gpu, device, monkeypatch, 
     assert gc.isenabled()
 
 
+def test_one_spoiled_capture_does_not_end_the_use_of_graphs(simulated_gpu, device, monkeypatch, caplog):
+    backend, launches = gpu_backend(device, small_model()), simulated_gpu.controls.graph_launches
+    for seed in range(4):
+        monkeypatch.setattr(simulated_gpu.tensorrt.ICudaEngine, "_capturable", seed != 1)
+        check(backend, [picture(seed=seed)])
+    assert simulated_gpu.controls.graph_launches == launches + 2
+    assert "cannot be captured" not in caplog.text
+
+
 def test_graphs_and_contexts_are_bounded_over_many_shapes(simulated_gpu, device, monkeypatch):
-    monkeypatch.setattr(launcher, "MAX_SHAPES", 2)
+    monkeypatch.setattr(launcher, "KEPT_SIZES", 2)
+    monkeypatch.setattr(launcher, "FEWEST_KEPT_SHAPES", 0)
     made, new_context = [], Engine.new_context
     monkeypatch.setattr(Engine, "new_context", lambda engine: made.append(1) or new_context(engine))
     backend = gpu_backend(device, small_model())

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from edge_yolo import Detector
-from edge_yolo.backends.gpu.cuda.driver import pycuda
+from edge_yolo.backends.gpu.cuda.driver import call, pycuda
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.settings import Settings
@@ -50,6 +50,21 @@ def test_an_interface_that_names_no_stream_waits_for_the_default_one(device):
     assert_same(
         backend.detect([Frame.from_array(array)], DEFAULT)[0], Reference(small_model())(frame, DEFAULT)
     )
+
+
+def test_a_torch_tensor_is_waited_for_on_the_stream_that_writes_it(device):
+    backend, frame = gpu_backend(device, small_model()), picture()
+    array = DeviceArray(device, frame.planes[0])
+    del array.__cuda_array_interface__["stream"]
+
+    def export(*, stream):
+        with device.current():
+            call("cuEventRecord", array.stream._marker, array.stream.handle)
+            call("cuStreamWaitEvent", stream, array.stream._marker, 0)
+
+    array.__dlpack__ = export
+    (found,) = backend.detect([Frame.from_array(array)], DEFAULT)
+    assert_same(found, Reference(small_model())(frame, DEFAULT))
 
 
 @pytest.mark.parametrize(

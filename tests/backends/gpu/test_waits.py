@@ -38,7 +38,8 @@ assert WAITS
 
 def exercise(device, patch):
     model, settings = small_model(), Settings()
-    patch.setattr(launcher, "MAX_SHAPES", 2)
+    patch.setattr(launcher, "KEPT_SIZES", 2)
+    patch.setattr(launcher, "FEWEST_KEPT_SHAPES", 0)
     frames = [picture(160, width) for width in (30, 60, 90)]
     onnx, profile = fixed(model, 1, None).SerializeToString(), Profile.choose(model.spec.input, True, 1)
     Engine(build_plan(onnx, profile, "fp32", device).plan, device).close()
@@ -47,6 +48,8 @@ def exercise(device, patch):
         on_device = Frame.from_array(DeviceArray(device, frames[2].planes[0]))
         for found, frame in zip(backend.detect([*frames[:2], on_device], settings), frames, strict=True):
             assert_same(found, Reference(model)(frame, settings))
+    with closing(gpu_backend(device, model)) as backend:  # the second is captured
+        backend.detect(frames[:1] * 2, settings)
     with closing(gpu_backend(device, model)) as backend:
         tensor, name = np.random.default_rng(0).random((1, 3, 32, 32), np.float32), model.spec.head.tensors[0]
         (expected,) = open_session(model.to_bytes()).run([name], {"images": tensor})

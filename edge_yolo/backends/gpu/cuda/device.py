@@ -1,7 +1,6 @@
 """One GPU: its primary context, and the lifetime of everything that is made on it."""
 
 import atexit
-import ctypes
 import functools
 import os
 import weakref
@@ -9,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from edge_yolo.backends.forks import never_destroy
 from edge_yolo.backends.gpu.cuda.driver import DriverError, pycuda
 from edge_yolo.core.errors import SetupError
 
@@ -93,11 +93,6 @@ def refuse_fork() -> None:
     """Call before taking a lock too, which a fork may have copied while it was held."""
     if os.getpid() != _started_in():
         raise SetupError(FORKED)
-
-
-def never_destroy(holder: object) -> None:
-    """Keep pycuda's destructors from running where each would fail and warn: in a fork, or at exit."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(holder))
 
 
 @functools.cache

@@ -33,14 +33,14 @@ LETTERBOX_JOB = np.dtype(
     ],
     align=True,
 )
-TENSOR = np.dtype([("values", "u8"), *scalars("i4", "frame_step element")])
+TENSOR = np.dtype([("values", "u8"), *scalars("i4", "frame_step element")], align=True)
 EXTRA_ROWS = np.dtype([("values", "u8"), ("rows", "i4")], align=True)
 SELECT_JOB = np.dtype(
     [
         *scalars("u8", "thresholds wanted tree key_counts keys boxes kept_keys kept_boxes"),
         *scalars("u8", "out_counts out_overflowed out_boxes out_scores out_labels"),
         *scalars("u8", "ranked out_extras out_logits"),
-        *scalars("i4", "rows clears_unused_rows"),
+        *scalars("i4", "rows clears_unused_rows tree_groups"),
         ("tensors", TENSOR, (MAX_TENSORS,)),
         ("head", HEAD),
         ("extra", EXTRA),

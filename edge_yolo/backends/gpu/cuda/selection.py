@@ -178,6 +178,7 @@ class Selector:
             address, frame_elements, dtype = tensors[name]
             job["tensors"][index] = address, frame_elements, ELEMENTS.index(dtype)
         job["rows"], job["head"], job["extra"] = self._rows, pack_head(head), pack_extra(head)
+        job["tree_groups"] = len(head.tree.group_starts) - 1 if head.tree else 0
         return job
 
     def decode(self, kernels: Kernels, job: NDArray[Any], count: int) -> None:

@@ -14,7 +14,8 @@ from contextlib import contextmanager
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_yolo.backends.gpu.cuda.device import Device, never_destroy
+from edge_yolo.backends.forks import never_destroy
+from edge_yolo.backends.gpu.cuda.device import Device
 from edge_yolo.backends.gpu.cuda.driver import pycuda
 from edge_yolo.backends.gpu.cuda.memory import DeviceBuffer, Pitched, allocation_of, copy_rows
 from edge_yolo.backends.gpu.cuda.streams import Stream

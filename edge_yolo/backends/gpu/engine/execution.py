@@ -19,6 +19,7 @@ from edge_yolo.backends.gpu.engine.bindings import (
     new_runtime,
     tensorrt_version,
 )
+from edge_yolo.core.cache import Entry
 from edge_yolo.core.errors import ModelError, SetupError
 
 Shape = tuple[int, ...]
@@ -51,11 +52,33 @@ class InputTensor(Tensor):
     max: Shape
 
 
+class RuntimeCache:
+    """The kernels that TensorRT-RTX compiles for this GPU, shared by all contexts and kept between starts."""
+
+    def __init__(self, config: Any, plan: bytes, device: Device) -> None:
+        self._kernels = config.create_runtime_cache()
+        self._entry = Entry("runtime", [plan, device.name.encode()], maker=tensorrt_version())
+        stored = self._entry.read()
+        with collected_errors():  # it refuses what another driver compiled, and starts empty
+            self._kept_bytes = len(stored) if stored and self._kernels.deserialize(stored) else 0
+        config.set_runtime_cache(self._kernels)
+
+    def save(self) -> None:
+        """As soon as it has grown, since a service is more often killed than closed."""
+        content = bytes(self._kernels.serialize() or b"")
+        if len(content) > self._kept_bytes:
+            self._entry.write(content)
+            self._kept_bytes = len(content)
+
+
 class Context:
     """TensorRT's state for one input shape. A captured graph is valid only until that shape changes."""
 
-    def __init__(self, raw: Any, source: InputTensor, outputs: tuple[Tensor, ...]) -> None:
-        self.raw = raw
+    def __init__(
+        self, raw: Any, source: InputTensor, outputs: tuple[Tensor, ...], cache: RuntimeCache | None
+    ) -> None:
+        self.raw, self._cache = raw, cache
+        self._has_new_shape = True
         self._input, self._outputs = source, outputs
 
     def set_shape(self, shape: Shape) -> dict[str, Shape]:
@@ -67,6 +90,7 @@ class Context:
                 f"The engine takes inputs from {self._input.min} to {self._input.max}, not {shape}. "
                 + " ".join([*errors, _REBUILD])
             )
+        self._has_new_shape = True
         shapes = {output.name: tuple(self.raw.get_tensor_shape(output.name)) for output in self._outputs}
         return {name: shape for name, shape in shapes.items() if -1 not in shape}
 
@@ -75,9 +99,12 @@ class Context:
             started = self.raw.execute_async_v3(stream.handle)
         if not started:
             raise SetupError(" ".join(["TensorRT could not run the engine.", *errors, _REBUILD]))
+        if self._cache and self._has_new_shape:
+            self._cache.save()
+        self._has_new_shape = False
 
     def close(self) -> None:
-        self.raw = None
+        self.raw = self._cache = None
 
 
 class Engine:
@@ -112,7 +139,7 @@ class Engine:
             self._natives.append(self._natives[0].deserialize_cuda_engine(plan))
         if self._raw is None:
             raise ModelError(" ".join(["TensorRT refused the engine.", *errors, _REBUILD]))
-        self._natives.append(self._context_options())
+        self._natives.append(self._context_options(plan))
         self.input, self.outputs = _tensors(trt, self._raw)
         self.stream = self._resources.enter_context(closing(Stream()))
         context = self._unbound_context()
@@ -126,19 +153,17 @@ class Engine:
     def _raw(self) -> Any:
         return self._natives[1]
 
-    def _context_options(self) -> Any:
+    def _context_options(self, plan: bytes) -> Any:
         strategy = self._trt.ExecutionContextAllocationStrategy.USER_MANAGED
         if not is_rtx(self._trt):
             return strategy
-        # TensorRT-RTX compiles kernels for each new context, unless the contexts share a cache.
         config = self._raw.create_runtime_config()
         config.set_execution_context_allocation_strategy(strategy)
         # By default a new shape starts on slow stand-in kernels, which a captured graph would keep for good.
         config.dynamic_shapes_kernel_specialization_strategy = (
             self._trt.DynamicShapesKernelSpecializationStrategy.EAGER
         )
-        self._natives.append(config.create_runtime_cache())
-        config.set_runtime_cache(self._natives[-1])
+        self._natives.append(RuntimeCache(config, plan, self.device))
         return config
 
     def _unbound_context(self) -> Context:
@@ -148,7 +173,8 @@ class Engine:
             raise SetupError(
                 " ".join([f"TensorRT cannot run the engine on {self.device.name}.", *errors, _REBUILD])
             )
-        return self._resources.enter_context(closing(Context(raw, self.input, self.outputs)))
+        cache = self._natives[2] if is_rtx(self._trt) else None
+        return self._resources.enter_context(closing(Context(raw, self.input, self.outputs, cache)))
 
     def _bound(self, context: Context) -> Context:
         context.raw.set_device_memory(self._activations.address, self._activations.nbytes)

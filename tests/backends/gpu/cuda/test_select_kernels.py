@@ -7,10 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from edge_yolo.backends.gpu.cuda import selection
 from edge_yolo.core.errors import ModelError
 from edge_yolo.core.head import BoxRule, ScoreRule
 from edge_yolo.core.settings import MAX_CANDIDATES, Settings
-from edge_yolo.ops.packed_head import KEY_CAPACITY
+from edge_yolo.ops.packed_head import KEY_CAPACITY, tree_table
 from edge_yolo.ops.select import select
 from tests.backends.gpu.cuda.heads import KINDS, crowd, finished_head, random_head
 from tests.backends.gpu.cuda.kernel_bench import assert_close, assert_identical, selected
@@ -167,3 +168,15 @@ def test_half_precision_twins_of_the_highest_class_in_the_last_frame_become_one(
     halves = {name: values.astype(np.float16) for name, values in outputs.items()}
     for found in (selected(device, head, [halves] * 8, Settings())[-1], select(head, halves, Settings())):
         assert (found.class_ids.tolist(), found.boxes_xyxy.tolist()) == ([1202], [[0, 0, 300, 300]])
+
+
+@pytest.mark.parametrize("kind", ["yolo9000", "yolo9000-map"])
+@pytest.mark.parametrize("bound", [0, 3, 100, 2**31 - 1])
+def test_a_made_up_tree_table_ends_within_bounds(device, monkeypatch, kind, bound):
+    """TensorRT times the plugin on such inputs. The simulation faults on a read outside any buffer."""
+    head, outputs = random_head(kind)
+    table = np.random.default_rng(0).integers(-bound, bound, len(tree_table(head)), np.int32, endpoint=True)
+    monkeypatch.setattr(selection, "tree_table", lambda head: table)
+    (found,) = selected(device, head, [outputs], Settings(conf=0.001, hier=0))
+    assert len(found.class_ids)
+    assert set(found.class_ids.tolist()) <= set(range(head.label_count))

@@ -88,7 +88,7 @@ class IExecutionContext:
         self._shapes = {name: shape for name, (shape, _) in engine._network.inputs.items()}
         self._addresses, self._activations, self._stream = {}, None, None
         self._reshapes, self._has_run, self._in_flight, self._plugin_run = 0, False, 0, None
-        self._relay = None
+        self._relay, self._finished_reshapes = None, None
 
     def __del__(self):
         _driver.needs_context("destroying an execution context")
@@ -125,6 +125,10 @@ class IExecutionContext:
         capturing = _driver.is_capturing(stream_handle)
         if capturing and not self._has_run:
             return _driver.violation("an engine is captured before it has run once at this shape")
+        if capturing and not self._relay and self._finished_reshapes != self._reshapes:
+            return _driver.violation(
+                "an engine is captured while its first run at this shape is still queued"
+            )
         if capturing and gc.isenabled():
             return _driver.violation("the garbage collector could free GPU memory during this capture")
         if capturing and (self.profiler or not self._engine._capturable):
@@ -161,6 +165,7 @@ def _execute(context_ref, reshapes, addresses, counted):
     if context is None or context._reshapes != reshapes:
         raise RuntimeError("an execution context was destroyed or reshaped before its work or its graph ran")
     context._in_flight -= counted
+    context._finished_reshapes = reshapes
     if context._needs_memory and not _driver.holds(context._activations, _ACTIVATION_BYTES):
         raise MemoryError("an execution context's device memory was freed")
     network = context._engine._network
