@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.spec import InputSpec
-from edge_yolo.ops.colour import to_bgr
 from edge_yolo.ops.geometry import fitted_size, place
 from edge_yolo.ops.letterbox import letterbox
+from tests.arm import ON_ARM
 
 SIDES = st.integers(1, 8000)
 
@@ -55,16 +55,18 @@ def test_the_standards_own_red_is_red(matrix, full_range, yuv):
     planes = tuple(
         np.full(shape, value, np.uint8) for shape, value in zip([(5, 3), (3, 2), (3, 2)], yuv, strict=True)
     )
-    assert np.abs(to_bgr(Frame(planes, "i420", matrix, full_range)).astype(int) - (0, 0, 255)).max() <= 1
+    assert np.abs(Frame(planes, "i420", matrix, full_range).bgr().astype(int) - (0, 0, 255)).max() <= 1
 
 
 def test_nv12_and_i420_agree_with_opencv():
     smooth = cv2.resize(np.random.default_rng(0).integers(0, 256, (3, 4, 3), np.uint8), (320, 240))
     packed = cv2.cvtColor(smooth, cv2.COLOR_BGR2YUV_I420)
     luma, (u, v) = packed[:240], packed[240:].reshape(2, 120, 160)
-    planar = to_bgr(Frame((luma, u, v), "i420"))
+    planar = Frame((luma, u, v), "i420").bgr()
     assert np.abs(planar.astype(int) - smooth).mean() < 1.5
-    assert np.array_equal(planar, to_bgr(Frame((luma, np.dstack([u, v])), "nv12")))
+    interleaved = Frame((luma, np.dstack([u, v])), "nv12").bgr()
+    # Arm's OpenCV doubles one channel and two by different code, a level apart. A level of U is 2.02 of blue.
+    assert np.abs(planar.astype(int) - interleaved).max() <= (3 if ON_ARM else 0)
 
 
 @given(

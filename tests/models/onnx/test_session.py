@@ -6,7 +6,6 @@ import pytest
 
 CONFINED = """
 import os, pathlib
-os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 import onnxruntime.datasets
 from edge_yolo.models.onnx.session import open_session
 session = open_session(pathlib.Path(onnxruntime.datasets.get_example("sigmoid.onnx")).read_bytes())
@@ -17,4 +16,5 @@ print(len({core for thread in os.listdir("/proc/self/task") for core in os.sched
 
 @pytest.mark.skipif(sys.platform != "linux" or os.cpu_count() < 2, reason="needs Linux and two cores")
 def test_a_session_keeps_to_the_cores_that_taskset_allows():
-    assert subprocess.check_output([sys.executable, "-c", CONFINED], text=True).split() == ["1", "1"]
+    command = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0))), sys.executable, "-c", CONFINED]
+    assert subprocess.check_output(command, text=True).split() == ["1", "1"]

@@ -1,7 +1,5 @@
 """The letterbox kernel against OpenCV."""
 
-import platform
-
 import numpy as np
 import pytest
 
@@ -10,10 +8,14 @@ from edge_yolo.core.frame import Frame
 from edge_yolo.core.spec import InputSpec
 from edge_yolo.ops.geometry import fitted_size
 from edge_yolo.ops.letterbox import letterbox
+from tests.arm import ON_ARM, on_arm
 from tests.backends.gpu.cuda.kernel_bench import DeviceArray, letterboxed
 
 FORMATS = ("bgr", "bgrx", "nv12", "i420")
 SPEC = InputSpec(96, 160, multiple=32)
+# Arm's OpenCV resizes with NEON code of its own. For one and four channels its weights have 7 bits, not 11,
+# which is up to 4 levels on noise; for two and three it is within a level. Blue is 1.17 Y plus up to 2.15 U.
+ARM_LEVELS = {"bgr": 1, "bgrx": 4, "nv12": 7, "i420": 14}
 
 
 def noise(pixel_format, height, width, seed=0, padding=0, **colour):
@@ -29,12 +31,12 @@ def noise(pixel_format, height, width, seed=0, padding=0, **colour):
     return Frame(tuple(planes), pixel_format, **colour)
 
 
-def assert_as_opencv(found, frames, spec, size):
-    expected = np.concatenate([letterbox(frame, spec, size)[0] for frame in frames]).astype(found.dtype)
-    if platform.machine() == "x86_64":
-        np.testing.assert_array_equal(found, expected)
-    else:  # OpenCV's ARM code rounds in its own way: a level in each plane, which colour conversion spreads
-        np.testing.assert_allclose(found, expected, atol=4.5 * spec.scale)
+def assert_as_opencv(found, frames, spec, size, arm=ON_ARM, results=None):
+    results = results or [letterbox(frame, spec, size) for frame in frames]
+    for ours, frame, (tensor, _) in zip(found, frames, results, strict=True):
+        gaps = np.abs(ours.astype(np.float64) - tensor[0].astype(found.dtype)) / spec.scale
+        assert gaps.max() <= (ARM_LEVELS[frame.format] + 0.2 if arm else 0)  # 0.2 for FP16's own rounding
+        assert gaps.mean() < 1
 
 
 @pytest.mark.parametrize("pixel_format", FORMATS)
@@ -52,6 +54,14 @@ def test_random_sizes_formats_and_strides_in_one_batch(device):
         for seed in range(48)
     ]
     assert_as_opencv(letterboxed(device, frames, SPEC, SPEC.size), frames, SPEC, SPEC.size)
+
+
+def test_arms_opencv_is_as_close_as_these_tests_ask_on_a_jetson(device):
+    sizes = [(48, 80), (37, 53), (115, 192), (144, 240), (192, 320), (393, 944), (1000, 667)]
+    frames = [noise(pixel_format, *size) for pixel_format in FORMATS for size in sizes]
+    theirs = on_arm(letterbox, [(frame, SPEC, SPEC.size) for frame in frames])
+    found = letterboxed(device, frames, SPEC, SPEC.size)
+    assert_as_opencv(found, frames, SPEC, SPEC.size, arm=True, results=theirs)
 
 
 @pytest.mark.parametrize("size", [(1080, 1920), (1571, 3775), (4320, 7680)])
