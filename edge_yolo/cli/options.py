@@ -26,6 +26,9 @@ DataArgument = Annotated[
 JsonFlag = Annotated[
     str | None, Option("--json", metavar="FILE|-", help="Write JSON to a file, or to stdout.")
 ]
+ForceFlag = Annotated[
+    bool, Option("--force", help="Let an output replace a file that edge-yolo did not write.")
+]
 ImagesFlag = Annotated[
     Path | None, Option(metavar="DIR", help="The images, if they are not in a usual place beside the labels.")
 ]

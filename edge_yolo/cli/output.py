@@ -9,8 +9,9 @@ from typing import Any
 
 from typer import Exit
 
+from edge_yolo.core import outputs
 from edge_yolo.core.errors import InputError
-from edge_yolo.core.files import PathLike, unwritable, write_whole
+from edge_yolo.core.files import PathLike
 from edge_yolo.core.outputs import STDOUT, LineOutput
 from edge_yolo.core.outputs import refuse_media_name as refuse_media_name
 
@@ -24,16 +25,8 @@ def json_text(document: Any) -> str:
     return json.dumps(document, indent=2)
 
 
-def write_output(path: Path, content: str | bytes) -> None:
-    """Whole or not at all. A device or a pipe, such as /dev/null, is written to and not replaced."""
-    data = f"{content}\n".encode(errors="backslashreplace") if isinstance(content, str) else content
-    if path.exists() and not path.is_file():
-        try:
-            path.write_bytes(data)
-        except OSError as error:
-            raise unwritable(path, error) from None
-    else:
-        write_whole(path.resolve(), data)
+def write_output(path: Path, content: bytes) -> None:
+    outputs.write_output(path, content, "model")
 
 
 def write_reports(*reports: tuple[PathLike | None, Callable[[], str | bytes]]) -> None:
@@ -44,7 +37,7 @@ def write_reports(*reports: tuple[PathLike | None, Callable[[], str | bytes]]) -
             if destination == STDOUT:
                 print_result(str(content()))
             elif destination is not None:
-                write_output(Path(destination), content())
+                outputs.write_output(Path(destination), content(), "report")
         except InputError as error:
             failures(error)
     failures.exit_if_any()

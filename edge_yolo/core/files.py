@@ -1,12 +1,14 @@
 """Reading users' files with clear errors, and writing ours whole or not at all."""
 
+import fcntl
 import hashlib
 import os
 import secrets
 import stat
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 
 import platformdirs
@@ -57,15 +59,38 @@ def replacing(path: Path) -> Iterator[Path]:
     scratch = path.with_name(f".{secrets.token_hex(6)}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            yield scratch
-            with scratch.open("rb") as written:
-                os.fsync(written.fileno())  # boards lose power; a renamed but empty file is the usual result
-            scratch.replace(path)
-        finally:
-            scratch.unlink(missing_ok=True)
+        _clear_leftovers(path.parent.absolute())
+        with _locking(path.parent, fcntl.LOCK_SH):
+            try:
+                yield scratch
+                with scratch.open("rb") as written:
+                    os.fsync(written.fileno())  # boards lose power, which leaves a renamed file empty
+                scratch.replace(path)
+            finally:
+                scratch.unlink(missing_ok=True)
     except OSError as error:
         raise unwritable(path, error) from None
+
+
+@lru_cache(64)
+def _clear_leftovers(folder: Path) -> None:
+    """Whoever has a scratch file shares the folder's lock. With no such writer, all were left by a kill."""
+    with suppress(OSError):
+        if found := list(folder.glob(f".{'[0-9a-f]' * 12}.partial")):
+            with _locking(folder, fcntl.LOCK_EX) as alone:
+                for path in found if alone else ():
+                    path.unlink()
+
+
+@contextmanager
+def _locking(folder: Path, mode: int) -> Iterator[bool]:
+    with ExitStack() as stack:
+        held = False
+        with suppress(OSError):
+            stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+            held = True
+        yield held
 
 
 def unwritable(path: PathLike, error: OSError) -> InputError:

@@ -3,12 +3,14 @@
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edge_yolo.core.detections import Detections
 from edge_yolo.core.files import PathLike, file_identity, require_writable
 from edge_yolo.core.frame import Frame
+from edge_yolo.core.outputs import GrowingOutput, mark_as_ours
 from edge_yolo.media.drawing import annotated
 from edge_yolo.media.images import write_image
 from edge_yolo.media.sources import Source
@@ -24,30 +26,32 @@ class AnnotatedCopies:
     """Takes results in the order in which the sources are read."""
 
     def __init__(self, folder: Path, sources: Sequence[Source], others: Iterable[PathLike] = ()) -> None:
-        """`others` are more files to keep clear of, such as the model."""
+        """`others` are more files to keep clear of, such as the model. The caller checks `paths`."""
         require_writable(folder)
-        self._paths = _plan(folder, sources, others)
+        self.paths = _plan(folder, sources, others)
+        self._open = ExitStack()
         self._clips = {source.name for source in sources if source.kind != "image"}
         self._video: VideoWriter | None = None
 
     def add(self, frame: Frame, detections: Detections) -> None:
-        picture, path = annotated(frame, detections), self._paths[frame.source]
+        picture, path = annotated(frame, detections), self.paths[frame.source]
         if frame.index == 0:
             self.close()
         if frame.source not in self._clips:
             write_image(path, picture)
+            mark_as_ours(path, "picture")
             return
         if self._video is None:
             from edge_yolo.media.video_writer import VideoWriter
 
-            self._video = VideoWriter(path)
+            self._open.enter_context(closing(GrowingOutput(path, "picture")))
+            self._video = self._open.enter_context(VideoWriter(path))
         self._video.write(picture, frame.time_s)
 
     def close(self) -> None:
         """Finish the clip in hand. Repeatable."""
-        video, self._video = self._video, None
-        if video:
-            video.close()
+        self._video = None
+        self._open.close()
 
 
 def _plan(folder: Path, sources: Sequence[Source], others: Iterable[PathLike]) -> dict[str, Path]:

@@ -14,6 +14,7 @@ from typing_extensions import Self
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import PathLike
 from edge_yolo.core.log import log
+from edge_yolo.core.outputs import check_outputs
 from edge_yolo.media.sources import OnError
 from edge_yolo.service.assembly import Assembly
 from edge_yolo.service.config import SinksConfig, given, read_config
@@ -54,9 +55,10 @@ class Pipeline(Stream):
         sinks: Iterable[Sink] = (),
         default_json: str | None = None,
         check: bool = False,
+        force: bool = False,
     ) -> None:
         """`feeds` serve the cameras of their names, `sinks` join the keyed ones, and `check` opens none."""
-        self._path, self._default_json = document.path, default_json
+        self._path, self._default_json, self._force = document.path, default_json, force
         self._stopping = threading.Event()
         self._changing = threading.RLock()  # held throughout a change, which may build an engine
         self._switching = threading.RLock()  # held only while a change takes effect, or everything ends
@@ -150,6 +152,9 @@ class Pipeline(Stream):
             assembly = self._assemble(config, document, earlier)
             undo.callback(assembly.close, keeping=earlier)
             inputs = [*filter(None, [self._path]), *assembly.inputs()]
+            if not earlier or sinks.json != earlier.config.sinks.json:
+                with document.at("sinks.json"):
+                    check_outputs([(sinks.json, "log")], inputs, self._force)
             open_sinks = partial(self._delivery.change, sinks, document, inputs, assembly.has_cameras)
             if not earlier:  # a port that is taken is told before a build that may take minutes
                 open_sinks()

@@ -2,13 +2,15 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from edge_yolo.cli.options import BackendFlags
+from edge_yolo.cli.options import BackendFlags, ForceFlag
 from edge_yolo.cli.output import print_result, printable
+from edge_yolo.core.outputs import GrowingOutput, check_outputs, mark_as_ours
 
 if TYPE_CHECKING:
     from edge_yolo.core.detections import Detections
@@ -35,6 +37,7 @@ Now with your own model and video:
 def command(
     flags: BackendFlags,
     out: Annotated[Path, Option(metavar="DIR", help="Where to write demo.jpg and demo.mp4.")] = _FOLDER,
+    force: ForceFlag = False,
 ) -> None:
     """Run the built-in model on the built-in scene, offline."""
     import numpy as np
@@ -44,6 +47,7 @@ def command(
     from edge_yolo.media.scene import SIZE
 
     (height, width), picture, clip = SIZE, out / "demo.jpg", out / "demo.mp4"
+    check_outputs([(picture, "picture"), (clip, "picture")], [], force)
     with Detector("demo", fit=SIZE, **flags.keywords()) as detector:
         map50, map_all = scene_accuracy(detector, _SCORED_SEEDS)  # first, so it is also the warm-up
         found, latencies_ms = _detect_timed(detector)
@@ -83,9 +87,10 @@ def _save(found: Sequence["Detections"], picture: Path, clip: Path) -> None:
     from edge_yolo.media.scene import scene_frames
     from edge_yolo.media.video_writer import VideoWriter
 
-    with VideoWriter(clip) as video:
+    with closing(GrowingOutput(clip, "picture")), VideoWriter(clip) as video:
         for detections, (frame, _) in zip(found, scene_frames(), strict=False):
             annotated = detections.draw(frame)
             if frame.index == 0:
                 write_image(picture, annotated)
+                mark_as_ours(picture, "picture")
             video.write(annotated, frame.time_s)

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from edge_yolo.cli.options import DurationFlag, JsonFlag, ModelArgument, ModelFlags
+from edge_yolo.cli.options import DurationFlag, ForceFlag, JsonFlag, ModelArgument, ModelFlags
 from edge_yolo.cli.output import Failures, counted, printable, progress_bar
 from edge_yolo.core.errors import InputError
-from edge_yolo.core.outputs import STDOUT
+from edge_yolo.core.outputs import STDOUT, Kind, check_outputs
 
 if TYPE_CHECKING:
     from edge_yolo.media.sources import Source
@@ -41,6 +41,7 @@ def command(
         str | None, Option(metavar="[HOST:]PORT", help="Show a live page, with /metrics and /healthz.")
     ] = None,
     duration: DurationFlag = None,
+    force: ForceFlag = False,
 ) -> None:
     """Find objects in images, videos and cameras.
 
@@ -64,7 +65,7 @@ def command(
     cameras = [feed for feed in feeds if feed.is_camera]
     inputs = model_inputs(model, flags.names, flags.spec)
     listed = not (json or save or mqtt or serve)
-    sinks = _file_sinks(STDOUT if listed else json, listed, save, files, bool(cameras), inputs)
+    sinks = _file_sinks(STDOUT if listed else json, listed, save, files, bool(cameras), inputs, force)
     keys = {
         "model": model,
         "detector": flags.keywords(),
@@ -98,26 +99,30 @@ def _file_sinks(
     files: list["Source"],
     cameras: bool,
     inputs: list[Path],
+    force: bool,
 ) -> list["Sink"]:
     from edge_yolo.service.sinks.sink import CopySink, JsonSink
     from edge_yolo.streaming.sources import FILES
 
     sinks: list[Sink] = []
+    outputs: list[tuple[str | Path | None, Kind]] = [(json, "lines")]
     if listed and sys.stdout.isatty():
         sinks.append(
             JsonSink(STDOUT, line=_Listing({file.name for file in files if file.kind == "image"}).line)
         )
     elif json:
-        sinks.append(JsonSink(json, [*inputs, *(Path(file.name) for file in files)]))
+        sinks.append(JsonSink(json))
     if save and files:
         from edge_yolo.media.saving import AnnotatedCopies
 
         copies = AnnotatedCopies(save, files, inputs)
         sinks.append(CopySink(FILES, copies.add, copies.close))
+        outputs += [(path, "picture") for path in copies.paths.values()]
     if save and cameras:
         from edge_yolo.service.sinks.video import VideoSink
 
         sinks.append(VideoSink(save, skipping=FILES))
+    check_outputs(outputs, [*inputs, *(file.name for file in files)], force)
     return sinks
 
 
