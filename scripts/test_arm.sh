@@ -5,4 +5,4 @@ cd "$(dirname "$0")/.."
 [ -x "${VENV:-.venv}/bin/python" ] || scripts/test_setup.sh
 scripts/test_arm_setup.sh
 unset CI # the simulated GPU is not built for the emulator, so its tests must be free to skip
-exec .cache/arm/bin/python -m pytest -m 'not slow and not servers' "$@"
+exec ".cache/jetpack${JETPACK:-6}/bin/python" -m pytest -m 'not slow and not servers' "$@"

@@ -1,5 +1,6 @@
 """Calling the product on the emulated Jetson CPU that scripts/test_arm_setup.sh makes."""
 
+import os
 import pickle
 import platform
 import subprocess
@@ -9,7 +10,7 @@ from tests.simgpu.fixtures import unavailable
 
 ON_ARM = platform.machine() in ("aarch64", "arm64")
 ROOT = Path(__file__).parents[1]
-PYTHON = ROOT / ".cache/arm/bin/python"
+PYTHON = ROOT / f".cache/jetpack{os.environ.get('JETPACK', 6)}/bin/python"
 
 _WORKER = """
 import pickle, sys

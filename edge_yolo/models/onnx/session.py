@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -46,8 +47,15 @@ def open_session(
         options.enable_profiling, options.profile_file_prefix = True, str(profile_to)
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    load = partial(
+        onnxruntime.InferenceSession, content, options, ["CPUExecutionProvider"], enable_fallback=False
+    )
     with runtime_errors():
-        return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"], enable_fallback=False)
+        try:
+            return load()
+        except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
+            # On Arm it turns FP16 pools channels-last, even at opsets for which it then has no kernel.
+            return load(disabled_optimizers=["NhwcTransformer"])
 
 
 def _default_threads() -> int:
