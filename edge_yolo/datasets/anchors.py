@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from edge_yolo.core.errors import InputError
-from edge_yolo.core.spec import Size, parse_size
+from edge_yolo.core.spec import Size
 from edge_yolo.datasets.dataset import DataSet
 from edge_yolo.media.lettering import text_coverage
 from edge_yolo.models.layouts.families import ANCHOR_PRESETS, FAMILIES, Anchors, paired_anchors
@@ -214,11 +214,11 @@ def _cfg_anchors(path: Path) -> ModelAnchors:
 
 
 def _network_anchors(model: str, hints: Hints) -> ModelAnchors:
-    from edge_yolo.inspection import describe
+    from edge_yolo.inspection import spec_of
 
-    facts = describe(model, hints)
-    levels = paired_anchors(facts["anchors"] or [])
-    return ModelAnchors(levels, parse_size(facts["imgsz"]), facts["resize"] == "stretch")
+    spec = spec_of(model, hints)
+    levels = tuple(level.anchors_px for level in spec.head.levels) if spec.head.box_rule.is_anchored else ()
+    return ModelAnchors(levels, spec.input.size, spec.input.resize == "stretch")
 
 
 _SIDE, _LEFT, _TOP = 720, 70, 116  # the square plot within the picture

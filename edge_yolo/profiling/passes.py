@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
 from edge_yolo.backends.protocol import Backend, Pending
-from edge_yolo.core.detections import Detections, Result
+from edge_yolo.core.detections import Detections
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.settings import Settings
@@ -18,6 +18,7 @@ from edge_yolo.core.spec import Size
 from edge_yolo.core.tracing import Recorder, Span, listening
 from edge_yolo.profiling.workload import LockstepFeed, PacedFeed, Workload
 from edge_yolo.streaming.feeds import Feed, RecordedFeed
+from edge_yolo.streaming.result import Result
 from edge_yolo.streaming.scheduler import Lane, Scheduler
 
 
@@ -97,10 +98,6 @@ class Passes:
         # Each GPU slot captures its graph once the engine has run plainly.
         self._warm_up = max(8, 2 * backend.depth)
         self.last_frame: Frame | None = None
-
-    @property
-    def feed_count(self) -> int:
-        return len(self._feeds)
 
     @contextmanager
     def arriving(self, paced: bool, fps: float | None) -> Iterator[Iterator[Result]]:

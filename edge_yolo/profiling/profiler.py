@@ -10,11 +10,12 @@ from numbers import Integral, Real
 from typing import Any
 
 import cv2
+import msgspec
 
 from edge_yolo.core.errors import InputError, SetupError
 from edge_yolo.core.files import PathLike
 from edge_yolo.core.log import log
-from edge_yolo.core.spec import parse_size
+from edge_yolo.core.options import Options
 from edge_yolo.detector import Detector
 from edge_yolo.media.sources import OnError
 from edge_yolo.models.references import model_path, names_an_engine, source_files
@@ -70,12 +71,12 @@ def profile(
     if workload.cameras and not workload.has_recordings and pace not in (None, "source"):
         raise InputError("--pace sets a recording's rate, and a camera has its own. Leave it out.")
     pace = pace or ("source" if workload.cameras else None)
-    with Detector(model, **keywords) as detector:
-        result = _measure(
-            str(model), detector, _setup(model, detector, keywords), workload, int(frames), pace, on_progress
-        )
+    cameras = len(workload.cameras) + len(workload.as_cameras()) if pace else 0
+    options = msgspec.structs.replace(Options.parse(keywords), cameras=max(cameras, 1))
+    with Detector.open(model, options) as detector:
+        result = _measure(str(model), detector, cameras, workload, int(frames), pace, on_progress)
         figures = result.figures
-        figures.advice = advice(figures, keywords, detector.runtime.on_gpu)
+        figures.advice = advice(figures, options, detector.runtime.on_gpu)
     if budget_p99 is not None:
         figures.budget = Budget(float(budget_p99), figures.stages["total"].p99_ms <= float(budget_p99))
     figures.comparison = earlier and Comparison.of(earlier, figures)
@@ -85,7 +86,7 @@ def profile(
 def _measure(
     model: str,
     detector: Detector,
-    setup: Setup,
+    cameras: int,
     workload: Workload,
     count: int,
     pace: float | str | None,
@@ -120,8 +121,8 @@ def _measure(
         stages=stages,
         throughput_fps=round(rate.fps, 3),
         settings=detector.settings,
-        cameras=passes.feed_count if pace else 0,
-        setup=setup,
+        cameras=cameras,
+        setup=_setup(model, detector),
         frames=count,
         detections_per_frame=round(statistics.fmean(at.detections for at in untraced), 2),
         captured=latency.captured,
@@ -134,22 +135,22 @@ def _measure(
     return Profile(figures, untraced, traced, samples.readings)
 
 
-def _setup(model: PathLike, detector: Detector, keywords: dict[str, Any]) -> Setup:
+def _setup(model: PathLike, detector: Detector) -> Setup:
     backend, network_input, digest = detector.runtime, detector.spec.input, hashlib.sha256()
     for path in source_files(model_path(model)):
         with path.open("rb") as file:
             while block := file.read(2**20):
                 digest.update(block)
-    builds, fit = backend.on_gpu and not names_an_engine(model), keywords.get("fit", True)
+    builds, fit = backend.on_gpu and not names_an_engine(model), detector.options.fit
     return Setup(
         model_sha256=digest.hexdigest()[:16],
         imgsz="{}x{}".format(*network_input.size),
         resize=network_input.resize,
-        fit="{}x{}".format(*parse_size(fit)) if builds and not isinstance(fit, bool) else bool(fit),
-        precision=keywords.get("precision") or ("fp16" if builds else None),
+        fit=f"{fit[1]}x{fit[0]}" if builds and not isinstance(fit, bool) else bool(fit),
+        precision=detector.options.precision or ("fp16" if builds else None),
         post="plugin" if detector.spec.baked else "kernel",
         batch=backend.batch,
-        tile=int(keywords.get("tile") or 0) or None,
+        tile=detector.options.tile,
         processor=processor_name(),
         cores=cv2.getNumberOfCPUs(),
     )

@@ -1,8 +1,8 @@
 """A profile's figures in words, with what to try next, for the terminal and the page alike."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
+from edge_yolo.core.options import Options
 from edge_yolo.profiling.figures import Figures, Hardware, Layer
 
 
@@ -143,18 +143,18 @@ _FOR_THROTTLING = {
 }
 
 
-def advice(figures: Figures, keywords: Mapping[str, Any], on_gpu: bool) -> list[str]:
-    """For the bottleneck first. `keywords` are the Detector's."""
+def advice(figures: Figures, options: Options, on_gpu: bool) -> list[str]:
+    """For the bottleneck first."""
     lines: list[str] = []
     for stage in sorted(figures.stages.keys() - {"total"}, key=figures.share, reverse=True):
         if stage == figures.bottleneck or figures.share(stage) >= _WORTH_A_WORD:
-            lines += _for_network(keywords, on_gpu) if stage == "network" else [_FOR_STAGE[stage]]
+            lines += _for_network(options, on_gpu) if stage == "network" else [_FOR_STAGE[stage]]
     if figures.dropped:
         lines.append(
             f"{figures.dropped} of {figures.captured} frames were dropped. Lower the frame rate to under "
             f"{figures.throughput_fps:.3g} a second in all, or make the slowest stage faster."
         )
-        if on_gpu and (figures.cameras or 0) > 1 and not keywords.get("batch"):
+        if on_gpu and (figures.cameras or 0) > 1 and figures.setup and figures.setup.batch == 1:
             lines.append("--batch lets several cameras share one run of the network.")
     if figures.hardware:
         lines += _for_hardware(figures.hardware, on_gpu)
@@ -167,16 +167,16 @@ def advice(figures: Figures, keywords: Mapping[str, Any], on_gpu: bool) -> list[
     return lines
 
 
-def _for_network(keywords: Mapping[str, Any], on_gpu: bool) -> Iterator[str]:
-    if keywords.get("tile"):
+def _for_network(options: Options, on_gpu: bool) -> Iterator[str]:
+    if options.tile:
         yield "Each tile is a run of the network. A larger --tile makes fewer."
-    elif keywords.get("fit") is False:
+    elif options.fit is False:
         yield "Leave out --no-fit, so that the network does not run on padding."
-    if on_gpu and keywords.get("precision") == "fp32":
+    if on_gpu and options.precision == "fp32":
         yield "Use --precision fp16."
-    elif on_gpu and keywords.get("precision") != "int8":
+    elif on_gpu and options.precision != "int8":
         yield "If the engine is not INT8 yet, try `edge-yolo build --precision int8 --calib IMAGES`."
-    elif not on_gpu and keywords.get("precision") in ("fp16", "int8"):
+    elif not on_gpu and options.precision in ("fp16", "int8"):
         yield "Leave out --precision: on the CPU it shows an engine's accuracy, and is not meant for speed."
     yield "Try a smaller --imgsz or a smaller model, and see what that costs with `edge-yolo eval`."
 

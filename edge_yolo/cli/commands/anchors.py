@@ -6,26 +6,24 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from edge_yolo.cli.options import DataArgument, ImagesFlag, ImgszFlag, JsonFlag, ResizeFlag, SpecFlag
-from edge_yolo.cli.output import Failures, json_text, refuse_media_name, stdout_unless_taken, write_reports
+from edge_yolo.cli.options import DataArgument, ImagesFlag, JsonFlag, SizeFlags
+from edge_yolo.cli.output import Failures, json_text, stdout_unless_taken, write_reports
 from edge_yolo.core.errors import InputError
-from edge_yolo.core.outputs import refuse_overwriting
+from edge_yolo.core.outputs import refuse_media_name, refuse_overwriting
 
 _REGION_STRIDE = 32
 
 
 def command(
     data: DataArgument,
+    flags: SizeFlags,
     k: Annotated[
         int | None, Option("-k", metavar="N", min=1, max=100, help="How many. Default: 9, or the model's.")
     ] = None,
-    imgsz: ImgszFlag = None,
-    resize: ResizeFlag = None,
     model: Annotated[
         str | None,
         Option("--model", metavar="MODEL", help="Compare with its anchors. A .cfg or a YOLOv5 YAML will do."),
     ] = None,
-    spec: SpecFlag = None,
     images: ImagesFlag = None,
     split: Annotated[str | None, Option(metavar="NAME", help="Of a YOLO data set. Default: train.")] = None,
     seed: Annotated[int, Option(metavar="N", min=0, help="The same seed gives the same anchors.")] = 0,
@@ -44,6 +42,7 @@ def command(
     from edge_yolo.models.layouts.hints import gather_hints
     from edge_yolo.models.references import model_inputs
 
+    spec = flags.options.spec
     if plot is not None and plot.suffix.lower() != ".png":
         raise InputError(f"{plot}: the plot is a PNG, so its name must end in .png.")
     if spec and not model:
@@ -52,7 +51,7 @@ def command(
         )
     refuse_media_name("--json", json, "FILE.json")
     own = model_anchors(model, gather_hints(spec)) if model else None
-    hints = gather_hints(imgsz=imgsz, resize=resize and resize.value)
+    hints = gather_hints(imgsz=flags.options.imgsz, resize=flags.options.resize)
     failures = Failures()
     dataset = read_dataset(data, images, split, usual_split="train", on_error=failures)
     inputs = model_inputs(model, spec=spec) if model else []

@@ -11,11 +11,10 @@ from edge_yolo.cli.output import (
     json_text,
     printable,
     progress_bar,
-    refuse_media_name,
     stdout_unless_taken,
     write_reports,
 )
-from edge_yolo.core.outputs import refuse_overwriting
+from edge_yolo.core.outputs import refuse_media_name, refuse_overwriting
 
 
 def command(

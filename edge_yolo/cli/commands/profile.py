@@ -6,18 +6,17 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from edge_yolo.cli.options import JsonFlag, ModelArgument, ModelFlags, fitted_to_sources
+from edge_yolo.cli.options import JsonFlag, ModelArgument, ModelFlags
 from edge_yolo.cli.output import (
     Failures,
     json_text,
     printable,
     progress_bar,
-    refuse_media_name,
     stdout_unless_taken,
     write_reports,
 )
 from edge_yolo.core.errors import CheckError
-from edge_yolo.core.outputs import refuse_overwriting
+from edge_yolo.core.outputs import refuse_media_name, refuse_overwriting
 
 if TYPE_CHECKING:
     from edge_yolo.profiling.figures import Figures
@@ -64,10 +63,12 @@ def command(
     workload = Workload(sources, failures)
     inputs = [*model_inputs(model, flags.names, flags.spec), compare]
     refuse_overwriting([json, html, trace], [*inputs, *(file.name for file in workload.files)])
+    keywords = flags.keywords()
+    keywords["fit"] = flags.options.for_frames(workload.sizes).fit
     with progress_bar("frames") as report:
         result = profile(
             model, workload, frames=frames, pace=_number_or_word(pace), budget_p99=budget_p99,
-            compare=compare, on_progress=report, **fitted_to_sources(flags.keywords(), workload.sizes),
+            compare=compare, on_progress=report, **keywords,
         )  # fmt: skip
     figures = result.figures
     write_reports(
