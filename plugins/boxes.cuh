@@ -31,17 +31,18 @@ __device__ inline float decode_side(const SelectJob& job, const Grid& grid, int 
     const Head& head = job.head;
     const BoxRule rule = head.box_rule;
     const Channels values(job, grid.box, frame, cell);
-    if (rule == BoxRule::CORNERS) return values[side];
-
     const int axis = side % 2;
+    if (rule == BoxRule::CORNERS) return values[side] * grid.anchor_px[axis];
+
     const float outward = side < 2 ? -1.f : 1.f;
     const float position = axis ? cell / grid.columns : cell % grid.columns;
     if (rule == BoxRule::DISTANCES) {
-        return (position + 0.5f + outward * distance(values, side, head.bins)) * grid.stride_xy[axis];
+        const float origin = position + grid.centre_gain * 0.5f;
+        return (origin + outward * distance(values, side, head.bins)) * grid.stride_xy[axis];
     }
 
     float shift = values[axis], size = values[axis + 2];
-    if (rule == BoxRule::CENTRE_SIZE) return shift + outward * (size * 0.5f);
+    if (rule == BoxRule::CENTRE_SIZE) return (shift + outward * (size * 0.5f)) * grid.anchor_px[axis];
     if (rule == BoxRule::ANCHOR_EXP || rule == BoxRule::ANCHOR_SQUARE) {
         shift = sigmoid(shift) * grid.centre_gain - (grid.centre_gain - 1.f) * 0.5f;
     }

@@ -22,17 +22,16 @@ def decode_boxes(head: HeadSpec, outputs: Outputs, boxes: Indices, angles: Float
 
 def _corners(head: HeadSpec, level: Level, values: Floats, boxes: Indices, angles: Floats | None) -> Floats:
     rule = head.box_rule
-    if rule is BoxRule.CORNERS:
-        return values
-    if rule is BoxRule.CENTRE_SIZE:
-        return _around(values[:, :2], values[:, 2:])
-
     anchors, cell_xy = cell_places(level, boxes)
+    if rule.is_decoded:
+        corners = values if rule is BoxRule.CORNERS else _around(values[:, :2], values[:, 2:])
+        return corners * np.array([unit * 2 for unit in level.anchors_px], np.float32)[anchors]
+
     stride = np.array(level.stride_xy, np.float32)
     if rule is BoxRule.DISTANCES:
         if head.bins > 1:
             values = _expected_bins(values, head.bins)
-        centre = cell_xy + np.float32(0.5)
+        centre = cell_xy + np.float32(level.centre_gain / 2)
         if angles is not None:
             x, y = (values[:, 2:] - values[:, :2]).T * np.float32(0.5)
             cos, sin = np.cos(angles), np.sin(angles)

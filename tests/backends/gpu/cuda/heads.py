@@ -33,6 +33,7 @@ KINDS = {
     "yolox": Kind(BoxRule.CELL_EXP, ScoreRule.SIGMOID, anchors=1),
     "yolov8": Kind(BoxRule.DISTANCES, ScoreRule.SIGMOID, anchors=1, objectness=False, bins=16),
     "yolo26": Kind(BoxRule.DISTANCES, ScoreRule.SIGMOID, anchors=1, objectness=False, nms=False),
+    "nanodet": Kind(BoxRule.DISTANCES, ScoreRule.SIGMOID, anchors=1, objectness=False, bins=8, gain=0.0),
     "decoded": Kind(BoxRule.CENTRE_SIZE, ScoreRule.PRODUCT, anchors=1, objectness=False),
     "rows": Kind(BoxRule.CORNERS, ScoreRule.LABELLED, anchors=1, nms=False),
 }
@@ -54,7 +55,8 @@ def random_head(kind, channels_last=False, dtype=np.float32, classes=37, grids=(
         fields = [
             Field(name, start * channel_step, width * cells, channel_step, cell_step) for start in starts
         ]
-        anchors = tuple((stride * (2 + anchor), stride * (4 - anchor)) for anchor in range(options.anchors))
+        unit = 0.25 if options.box.is_decoded else stride
+        anchors = tuple((unit * (2 + anchor), unit * (4 - anchor)) for anchor in range(options.anchors))
         levels.append(
             Level(rows, columns, (stride, stride * 1.5), anchors, *fields, centre_gain=options.gain)
         )
