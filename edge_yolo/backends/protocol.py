@@ -41,9 +41,6 @@ class Backend(Protocol):
     def detect(self, frames: Sequence[Frame], settings: Settings) -> list[Detections]:
         """Submit and collect, by whichever way gives the least latency."""
 
-    def copy_of(self, frame: Frame) -> Frame:
-        """The frame as it is now, whatever its owner does to the pixels afterwards."""
-
     def time_layers(self, frame: Frame, settings: Settings, rounds: int) -> dict[str, list[float]]:
         """Each layer's milliseconds in each round, for the profiler."""
 

@@ -2,27 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Integral
 
 from edge_yolo.backends.protocol import Backend, Pending
 from edge_yolo.core.detections import Detections
-from edge_yolo.core.errors import InputError
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.masks import Bounds
 from edge_yolo.core.settings import Settings
 from edge_yolo.core.tracing import begin
 from edge_yolo.ops.merge import merged
 from edge_yolo.ops.tiles import views_of
-
-_SMALLEST_TILE = 32
-
-
-def require_tile(tile: object) -> None:
-    if not isinstance(tile, Integral) or int(tile) < _SMALLEST_TILE:
-        raise InputError(
-            f"tile is {tile!r}; it is a tile's side in the frame's pixels, such as 640, "
-            f"and must be a whole number from {_SMALLEST_TILE} up."
-        )
 
 
 @dataclass
@@ -65,9 +53,6 @@ class TiledBackend:
 
     def detect(self, frames: Sequence[Frame], settings: Settings) -> list[Detections]:
         return self.submit(frames, settings).collect()
-
-    def copy_of(self, frame: Frame) -> Frame:
-        return frame.copy()
 
     def time_layers(self, frame: Frame, settings: Settings, rounds: int) -> dict[str, list[float]]:
         """For one tile."""

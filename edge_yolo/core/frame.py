@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from edge_yolo.core.colour import ColourMatrix, planes_to_bgr
 from edge_yolo.core.errors import InputError
-from edge_yolo.core.planes import DevicePlane, Plane, sliced, strided_extent
+from edge_yolo.core.planes import Plane, sliced
 
-__all__ = ["ColourMatrix", "DevicePlane", "Frame", "PixelFormat", "Plane", "strided_extent"]
+__all__ = ["ColourMatrix", "Frame", "PixelFormat"]
 
 PixelFormat = Literal["bgr", "bgrx", "nv12", "i420"]
 

@@ -70,9 +70,6 @@ class CpuBackend:
         # A profiler listens through the caller's context.
         return _Pending([self._pool.submit(copy_context().run, run, frame) for frame in frames])
 
-    def copy_of(self, frame: Frame) -> Frame:
-        return frame.copy()
-
     def time_layers(self, frame: Frame, settings: Settings, rounds: int) -> dict[str, list[float]]:
         with tempfile.TemporaryDirectory() as folder:
             network = CpuNetwork(self._open_plan(), _EVERY_CORE, Path(folder))

@@ -62,9 +62,6 @@ class GpuBackend:
     def detect(self, frames: Sequence[Frame], settings: Settings) -> list[Detections]:
         return self.submit(frames, settings).collect()
 
-    def copy_of(self, frame: Frame) -> Frame:
-        return frame.copy()
-
     def time_layers(self, frame: Frame, settings: Settings, rounds: int) -> dict[str, list[float]]:
         self.detect([frame], settings)  # leaves the picture in the engine's input
         with self._holding(self._slots[0]):
