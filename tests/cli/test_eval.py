@@ -79,3 +79,19 @@ def test_the_v1_loss_is_the_mean_over_images(run):
     ]
     assert pytest.approx((loss["coordinates"], loss["no_object"]), rel=1e-3) in by_responsible_box
     assert "YOLOv1" in run("set", "--loss").err
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ("eval", "m.onnx", "set"),
+        ("anchors", "set", "-k", 1),
+        ("profile", "m.onnx", "set/images", "--frames", 1),
+    ],
+)
+def test_only_force_replaces_a_file_that_is_not_an_earlier_report(edge_yolo, command):
+    Path("mine.json").write_text("precious")
+    assert edge_yolo(*command, "--json", "mine.json").status == 2
+    assert Path("mine.json").read_text() == "precious"
+    assert edge_yolo(*command, "--json", "mine.json", "--force").status == 0
+    assert edge_yolo(*command, "--json", "mine.json").status == 0

@@ -1,6 +1,7 @@
 import itertools
 import json
 import re
+import shutil
 
 import cv2
 import pytest
@@ -108,6 +109,7 @@ def test_no_input_is_overwritten(profile, photo, tmp_path):
     old.write_text(json.dumps(EARLIER))
     assert profile("--compare", old, "--json", old).status == 2
     assert profile("--trace", small_model_path()).status == 2
+    shutil.copy(photo, tmp_path / "another.jpg")
     assert profile("--html", tmp_path / "another.jpg").status == 2
     assert json.loads(old.read_text()) == EARLIER
 

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from edge_yolo.cli.options import DataArgument, ImagesFlag, JsonFlag, SizeFlags
+from edge_yolo.cli.options import DataArgument, ForceFlag, ImagesFlag, JsonFlag, SizeFlags
 from edge_yolo.cli.output import Failures, json_text, stdout_unless_taken, write_reports
 from edge_yolo.core.errors import InputError
-from edge_yolo.core.outputs import refuse_media_name, refuse_overwriting
+from edge_yolo.core.outputs import check_outputs
 
 _REGION_STRIDE = 32
 
@@ -31,6 +31,7 @@ def command(
     plot: Annotated[
         Path | None, Option(metavar="FILE.png", help="Draw the box sizes and the anchors.")
     ] = None,
+    force: ForceFlag = False,
 ) -> None:
     """Find anchor sizes for a data set, by k-means with the distance 1 - IoU.
 
@@ -49,13 +50,14 @@ def command(
         raise InputError(
             f"--spec describes the model of --model. To compare with {spec}, pass it to --model."
         )
-    refuse_media_name("--json", json, "FILE.json")
     own = model_anchors(model, gather_hints(spec)) if model else None
     hints = gather_hints(imgsz=flags.options.imgsz, resize=flags.options.resize)
     failures = Failures()
     dataset = read_dataset(data, images, split, usual_split="train", on_error=failures)
     inputs = model_inputs(model, spec=spec) if model else []
-    refuse_overwriting([json, plot], [*inputs, *dataset.label_files, *dataset.paths])
+    check_outputs(
+        [(path, "report") for path in (json, plot)], [*inputs, *dataset.label_files, *dataset.paths], force
+    )
     result = fit_anchors(dataset, k, hints, own, seed)
     write_reports(
         (json, lambda: json_text(result.to_dict())),

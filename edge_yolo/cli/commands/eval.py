@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from edge_yolo.cli.options import DataArgument, ImagesFlag, JsonFlag, ModelArgument, ModelFlags
+from edge_yolo.cli.options import DataArgument, ForceFlag, ImagesFlag, JsonFlag, ModelArgument, ModelFlags
 from edge_yolo.cli.output import (
     Failures,
     json_text,
@@ -14,7 +14,7 @@ from edge_yolo.cli.output import (
     stdout_unless_taken,
     write_reports,
 )
-from edge_yolo.core.outputs import refuse_media_name, refuse_overwriting
+from edge_yolo.core.outputs import check_outputs
 
 
 def command(
@@ -28,6 +28,7 @@ def command(
         Path | None, Option(metavar="FILE", help="Write a report with curves and the worst images.")
     ] = None,
     loss: Annotated[bool, Option("--loss", help="Also give a YOLOv1 model's training loss.")] = False,
+    force: ForceFlag = False,
 ) -> None:
     """Measure COCO mAP on labelled images.
 
@@ -39,11 +40,11 @@ def command(
 
     failures = Failures()
     dataset = read_dataset(data, images, split, on_error=failures)
-    refuse_overwriting(
-        [json, html], [*model_inputs(model, flags.names, flags.spec), *dataset.label_files, *dataset.paths]
+    check_outputs(
+        [(path, "report") for path in (json, html)],
+        [*model_inputs(model, flags.names, flags.spec), *dataset.label_files, *dataset.paths],
+        force,
     )
-    refuse_media_name("--json", json, "FILE.json")
-    refuse_media_name("--html", html, "FILE.html")
     with progress_bar("images") as report:
         evaluation = evaluate(
             model, dataset, loss=loss, on_error=failures, on_progress=report, **flags.keywords()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from edge_yolo.cli.options import JsonFlag, ModelArgument, ModelFlags
+from edge_yolo.cli.options import ForceFlag, JsonFlag, ModelArgument, ModelFlags
 from edge_yolo.cli.output import (
     Failures,
     json_text,
@@ -16,7 +16,7 @@ from edge_yolo.cli.output import (
     write_reports,
 )
 from edge_yolo.core.errors import CheckError
-from edge_yolo.core.outputs import refuse_media_name, refuse_overwriting
+from edge_yolo.core.outputs import check_outputs
 
 if TYPE_CHECKING:
     from edge_yolo.profiling.figures import Figures
@@ -47,6 +47,7 @@ def command(
     compare: Annotated[
         Path | None, Option(metavar="FILE", help="Show the change from an earlier --json.")
     ] = None,
+    force: ForceFlag = False,
 ) -> None:
     """Measure latency by stage, throughput, memory and power.
 
@@ -57,12 +58,13 @@ def command(
     from edge_yolo.profiling.workload import Workload
 
     failures = Failures()
-    refuse_media_name("--json", json, "FILE.json")
-    refuse_media_name("--html", html, "FILE.html")
-    refuse_media_name("--trace", trace, "FILE.json")
     workload = Workload(sources, failures)
     inputs = [*model_inputs(model, flags.names, flags.spec), compare]
-    refuse_overwriting([json, html, trace], [*inputs, *(file.name for file in workload.files)])
+    check_outputs(
+        [(path, "report") for path in (json, html, trace)],
+        [*inputs, *(file.name for file in workload.files)],
+        force,
+    )
     keywords = flags.keywords()
     keywords["fit"] = flags.options.for_frames(workload.sizes).fit
     with progress_bar("frames") as report:
