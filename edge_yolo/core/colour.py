@@ -1,8 +1,9 @@
 """Any picture's planes as BGR, at any size."""
 
+import platform
 from collections.abc import Sequence
 from functools import cache
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 import cv2
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 ColourMatrix = Literal["bt601", "bt709", "bt2020"]
 
 _RED_AND_BLUE_WEIGHTS = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}
+_ON_ARM = platform.machine() in ("aarch64", "arm64")
 
 
 @cache
@@ -40,6 +42,8 @@ def planes_to_bgr(
     Each plane is resized on its own with OpenCV's INTER_LINEAR, and colour is converted afterwards, so no
     full-size BGR is made. Without `exact`, that conversion is several times faster and may be one level off.
     """
+    if exact and _ON_ARM:
+        planes = _regrouped(planes)
     resized = [plane if plane.shape[:2] == size else cv2.resize(plane, size[::-1]) for plane in planes]
     if len(resized) == 1:
         bgr = resized[0] if resized[0].shape[2] == 3 else cv2.cvtColor(resized[0], cv2.COLOR_BGRA2BGR)
@@ -50,3 +54,15 @@ def planes_to_bgr(
         levels = cv2.transform(yuv, yuv_to_bgr_matrix(matrix, full_range))
         bgr = cv2.convertScaleAbs(np.maximum(levels, 0, out=levels))  # rounds half to even, and saturates
     return cast("NDArray[np.uint8]", bgr)
+
+
+def _regrouped(planes: Sequence[NDArray[np.uint8]]) -> Sequence[NDArray[Any]]:
+    """BGRx as BGR, and I420 as NV12, so that a picture gives the same boxes in either.
+
+    Arm's OpenCV resizes one and four channels more coarsely than two and three.
+    """
+    if len(planes) == 3:
+        return planes[0], cv2.merge(planes[1:])
+    if planes[0].shape[2:] == (4,):
+        return (cv2.cvtColor(planes[0], cv2.COLOR_BGRA2BGR),)
+    return planes

@@ -8,7 +8,6 @@ from edge_yolo.core.frame import Frame
 from edge_yolo.core.spec import InputSpec
 from edge_yolo.ops.geometry import fitted_size, place
 from edge_yolo.ops.letterbox import letterbox
-from tests.arm import ON_ARM
 
 SIDES = st.integers(1, 8000)
 
@@ -64,9 +63,13 @@ def test_nv12_and_i420_agree_with_opencv():
     luma, (u, v) = packed[:240], packed[240:].reshape(2, 120, 160)
     planar = Frame((luma, u, v), "i420").bgr()
     assert np.abs(planar.astype(int) - smooth).mean() < 1.5
-    interleaved = Frame((luma, np.dstack([u, v])), "nv12").bgr()
-    # Arm's OpenCV doubles one channel and two by different code, a level apart. A level of U is 2.02 of blue.
-    assert np.abs(planar.astype(int) - interleaved).max() <= (3 if ON_ARM else 0)
+    assert np.array_equal(planar, Frame((luma, np.dstack([u, v])), "nv12").bgr())
+
+
+@pytest.mark.parametrize("size", [(37, 53), (100, 133), (300, 400)])
+def test_a_fourth_channel_changes_nothing(size):
+    bgrx = np.random.default_rng(0).integers(0, 256, (120, 160, 4), np.uint8)
+    assert np.array_equal(Frame.from_array(bgrx).bgr(size), cv2.resize(bgrx[..., :3], size[::-1]))
 
 
 @given(

@@ -13,9 +13,9 @@ from tests.backends.gpu.cuda.kernel_bench import DeviceArray, letterboxed
 
 FORMATS = ("bgr", "bgrx", "nv12", "i420")
 SPEC = InputSpec(96, 160, multiple=32)
-# Arm's OpenCV resizes with NEON code of its own. For one and four channels its weights have 7 bits, not 11,
-# which is up to 4 levels on noise; for two and three it is within a level. Blue is 1.17 Y plus up to 2.15 U.
-ARM_LEVELS = {"bgr": 1, "bgrx": 4, "nv12": 7, "i420": 14}
+# Arm's OpenCV resizes with NEON code of its own: luma with weights of 7 bits, not 11, which is up to 4 levels
+# on noise, and two or three channels to within a level. Blue is 1.17 Y plus up to 2.15 U.
+ARM_LEVELS = {"bgr": 1, "bgrx": 1, "nv12": 7, "i420": 7}
 
 
 def noise(pixel_format, height, width, seed=0, padding=0, **colour):
