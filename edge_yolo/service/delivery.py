@@ -11,6 +11,7 @@ from edge_yolo.core.log import log
 from edge_yolo.core.outputs import STDOUT
 from edge_yolo.service.config import SinksConfig, given
 from edge_yolo.service.document import Document
+from edge_yolo.service.health import CameraHealth, Fault
 from edge_yolo.service.sinks.sink import JsonSink, Outlet, Sink, Site
 from edge_yolo.streaming.result import Result
 
@@ -20,7 +21,7 @@ _MAIN_KEYS = {"video": "video.folder", "serve": "serve.address"}  # where a sink
 def make_sink(key: str, config: Any, inputs: Sequence[Path], service: bool) -> Sink:
     """Checks its keys, and takes no port or file. A `service` outlives a file that cannot be written."""
     if key == "json":
-        return JsonSink(config, inputs, append=True, persistent=service and config != STDOUT)
+        return JsonSink(config, inputs, append=True, persistent=service)
     if key == "video":
         from edge_yolo.service.sinks.video import VideoSink
 
@@ -49,6 +50,14 @@ class Delivery:
         self._site: Site | None = None
         self._lock = threading.RLock()
         self._extra = list(extra)
+        self._cameras = CameraHealth()
+        self._last_faults: list[Fault] | None = None
+
+    def faults(self) -> list[Fault]:
+        """Once it is closed, those that it ended with."""
+        if self._last_faults is not None:
+            return list(self._last_faults)
+        return self._cameras.faults() + _faults_of(self.outlets())
 
     def outlets(self) -> list[Outlet[Any]]:
         return [outlet for sink in list(self._sinks.values()) for outlet in sink.outlets]
@@ -75,17 +84,25 @@ class Delivery:
                 undo.callback(self._close, [key])
             undo.pop_all()
             self._configs = wanted
+            self._set_persistence()
 
     def watch(self, site: Site) -> None:
         with self._lock:
-            self._site = site
+            self._cameras.watch(site.feeds, site.cameras)
+            self._site = site._replace(faults=self.faults)
             for sink in self._sinks.values():
-                sink.watch(site)
+                sink.watch(self._site)
+            self._set_persistence()
 
-    def add(self, result: Result) -> None:
+    def add(self, result: Result) -> Result:
+        """Gives the result as the sinks got it."""
         with self._lock:
+            self._cameras.heard(result.camera)
+            for sink in self._sinks.values():
+                result = sink.amend(result)
             for sink in self._sinks.values():
                 sink.add(result)
+        return result
 
     def drain(self) -> None:
         """Wait until all is written, once recordings have been read to their end."""
@@ -99,10 +116,19 @@ class Delivery:
         """Repeatable. Raises what kept a sink from writing, unless that was raised before."""
         with self._lock:
             outlets = self._close(list(self._sinks))
+            if self._last_faults is None:
+                self._last_faults = self._cameras.faults() + _faults_of(outlets)
         for outlet in outlets:
             outlet.raise_failure()
             if outlet.dropped:
                 log.warning("%s missed %d results.", outlet.name, outlet.dropped)
+
+    def _set_persistence(self) -> None:
+        """With cameras, each sink fails alone. Only a run that does nothing but print ends with its reader."""
+        for key, (config, _, service) in self._configs.items():
+            only_prints = config == STDOUT and len(self._configs) == 1
+            for outlet in self._sinks[key].outlets if key in self._sinks else ():
+                outlet.persistent = service and not only_prints
 
     def _open(self, key: object, sink: Sink) -> None:
         if self._opens:
@@ -122,3 +148,7 @@ class Delivery:
             for outlet in outlets:
                 outlet.join()
         return outlets
+
+
+def _faults_of(outlets: Iterable[Outlet[Any]]) -> list[Fault]:
+    return [fault for outlet in outlets if (fault := outlet.fault)]

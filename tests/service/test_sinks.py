@@ -6,6 +6,7 @@ import pytest
 
 from edge_yolo import Frame, InputError
 from edge_yolo.core.settings import Settings
+from edge_yolo.service import health
 from edge_yolo.service.sinks.sink import LINE_BACKLOG, JsonSink, Outlet, plain_names
 from edge_yolo.service.sinks.video import VideoSink
 from edge_yolo.streaming.feeds import RecordedFeed
@@ -55,7 +56,8 @@ def test_a_slow_sink_loses_nothing_of_a_file():
     assert written == list(range(count))
 
 
-def test_a_service_outlives_a_full_disk_and_says_so_once(caplog):
+def test_a_service_outlives_a_full_disk_and_says_so_once(caplog, monkeypatch):
+    monkeypatch.setattr(health, "HOLD_S", 0.3)
     camera, written = HandFeed("a"), []
 
     def write(line):
@@ -68,7 +70,8 @@ def test_a_service_outlives_a_full_disk_and_says_so_once(caplog):
         for _ in itertools.islice(flowing, 8):
             camera.show()
         until(lambda: not outlet.pending)
-    assert (written, outlet.dropped, outlet.working) == ([0, 1, 6, 7], 4, True)
+    assert (written, outlet.dropped) == ([0, 1, 6, 7], 4)
+    until(lambda: outlet.working)
     assert caplog.text.count("the disk is full") == 1
 
 
@@ -92,3 +95,9 @@ def test_video_is_cut_by_length_and_size_and_only_our_own_old_files_are_deleted(
 def test_names_for_files_and_topics_are_distinct_and_harmless():
     names = plain_names(["a/b", "A+b", "..", "#", "門"])
     assert list(names.values()) == ["a-b", "A-b-2", "camera", "camera-2", "門"]
+
+
+def test_names_keep_their_combining_marks():
+    names = ["द्वार", "दीवार", "ประตูหน้า", "café"]
+    assert list(plain_names(names).values()) == names
+    assert plain_names(["caf\xe9", "cafe\u0301"])["cafe\u0301"] == "cafe\u0301-2"

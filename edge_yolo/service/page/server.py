@@ -123,8 +123,8 @@ class PageSink(Sink):
         )
 
     async def _health(self, request: web.Request) -> web.Response:
-        faults = self._dashboard.faults()
-        return web.json_response({"ok": not faults, "faults": faults}, status=503 if faults else 200)
+        health = self._dashboard.health()
+        return web.json_response(health, status=200 if health["ok"] else 503)
 
     async def _picture(self, request: web.Request) -> web.Response:
         """Nothing is drawn or encoded until someone asks."""

@@ -4,26 +4,32 @@ import itertools
 import re
 import threading
 import time
+import unicodedata
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from edge_yolo.core.addresses import masked
 from edge_yolo.core.detections import Detections
 from edge_yolo.core.errors import EdgeYoloError
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.log import log
 from edge_yolo.core.outputs import LineOutput, refuse_media_name, refuse_overwriting
 from edge_yolo.service.config import CameraConfig
+from edge_yolo.service.health import STUCK_S, Fault, Health
 from edge_yolo.streaming.feeds import Feed
 from edge_yolo.streaming.result import Result
 
 _Item = TypeVar("_Item")
 
 _POLL_S = 0.05
+_BACKLOG = "backlog"  # a key of Health
 
 
 class Outlet(Generic[_Item]):
+    """A queue, the thread that writes its items, and their health."""
+
     def __init__(
         self,
         name: str,
@@ -32,19 +38,21 @@ class Outlet(Generic[_Item]):
         finish: Callable[[], object] = lambda: None,
         grace_s: float = 0.4,
         persistent: bool = False,
+        thinning: bool = False,
     ) -> None:
         """`finish` runs after the last item. Once the run is stopping, all that is left gets `grace_s`.
 
         A `persistent` outlet goes on after a failure to write, as a service must when its disk fills.
+        Skipping items for want of time is a fault, unless the outlet is `thinning`, as video may be.
         """
-        self.name, self.dropped, self.working = name, 0, True
+        self.name, self.dropped, self.health = name, 0, Health(name)
         self.failure: Exception | None = None
         self.stopping = threading.Event()
         self._write, self._backlog, self._finish, self._grace_s = write, backlog, finish, grace_s
         self._queue: deque[_Item] = deque()
         self._changed = threading.Condition()
         self._ending = self._busy = self._raised = False
-        self._persistent = persistent
+        self.persistent, self._thinning, self._busy_since_s = persistent, thinning, 0.0
         self._deadline_s = float("inf")
         self._thread = threading.Thread(target=self._run, name="edge-yolo-output", daemon=True)
 
@@ -52,6 +60,18 @@ class Outlet(Generic[_Item]):
     def pending(self) -> int:
         with self._changed:
             return len(self._queue) + self._busy
+
+    @property
+    def fault(self) -> Fault | None:
+        since_s = self._busy_since_s
+        stuck = self._busy and time.monotonic() - since_s > STUCK_S
+        return self.health.fault or (
+            Fault.dated("sink", self.name, "a write has not ended", since_s) if stuck else None
+        )
+
+    @property
+    def working(self) -> bool:
+        return self.fault is None
 
     def start(self, stopping: threading.Event) -> None:
         self.stopping = stopping
@@ -68,7 +88,10 @@ class Outlet(Generic[_Item]):
                     continue
                 self._queue.popleft()
                 self.dropped += 1
-                if self.dropped == 1:
+                if not self._thinning:
+                    cause = "it cannot keep up, and skips its oldest results"
+                    self.health.fail(cause, _BACKLOG, quiet=not self.working)
+                elif self.dropped == 1:
                     log.warning("%s cannot keep up, so it skips its oldest results.", self.name)
         self.raise_failure()
 
@@ -100,6 +123,7 @@ class Outlet(Generic[_Item]):
                 self._changed.wait_for(lambda: self._queue or self._ending)
                 if not self._queue:
                     break
+                self._busy_since_s = time.monotonic()
                 item, self._busy = self._queue.popleft(), True
                 self._changed.notify_all()
             self._attempt(self._write, item)
@@ -108,15 +132,20 @@ class Outlet(Generic[_Item]):
     def _attempt(self, action: Callable[..., object], *item: _Item) -> None:
         try:
             action(*item)
-            self.working = True
         except Exception as error:
-            if not (self._persistent and isinstance(error, EdgeYoloError)):
+            self.health.fail(cause_of(error), quiet=not self.persistent)
+            if not self.persistent:
                 self.failure = self.failure or error
-                return
-            self.dropped += len(item)
-            if self.working:
-                log.error("%s Detection goes on, and %s is tried again.", error, self.name)
-            self.working = False
+            with self._changed:
+                self.dropped += len(item)
+        else:
+            if item:
+                self.health.recover()
+                self.health.recover(_BACKLOG)
+
+
+def cause_of(error: Exception) -> str:
+    return str(error) if isinstance(error, EdgeYoloError) else masked(f"{type(error).__name__}: {error}")
 
 
 FRAME_BACKLOG = 4
@@ -136,6 +165,7 @@ class Site(NamedTuple):
     model: str
     backend: str
     outlets: Callable[[], Sequence[Outlet[Any]]]  # of every sink
+    faults: Callable[[], list[Fault]] = list  # of every camera and sink
 
 
 class Sink:
@@ -151,6 +181,10 @@ class Sink:
 
     def watch(self, site: Site) -> None:
         """Called before the first result, and again after each change to the pipeline."""
+
+    def amend(self, result: Result) -> Result:
+        """What every sink, and the caller, is to get in place of this result."""
+        return result
 
     def add(self, result: Result) -> None:
         """Called between detections, so it only hands work to an outlet."""
@@ -207,8 +241,14 @@ def plain_names(cameras: Iterable[str]) -> dict[str, str]:
     """For each camera, a distinct name that is safe in a path and in an MQTT topic."""
     names: dict[str, str] = {}
     for camera in cameras:
-        plain = re.sub(r"[^\w.]+", "-", camera)[:_MAX_STEM].strip("-.") or "camera"
-        taken = {name.casefold() for name in names.values()}
+        kept = "".join(c if c in "_." or unicodedata.category(c)[0] in "LMN" else "-" for c in camera)
+        plain = re.sub("-+", "-", kept)[:_MAX_STEM].strip("-.") or "camera"
+        taken = set(map(_folded, names.values()))
         choices = itertools.chain([plain], (f"{plain}-{number}" for number in itertools.count(2)))
-        names[camera] = next(name for name in choices if name.casefold() not in taken)
+        names[camera] = next(name for name in choices if _folded(name) not in taken)
     return names
+
+
+def _folded(name: str) -> str:
+    """Some file systems tell apart neither case nor the two spellings of an accent."""
+    return unicodedata.normalize("NFD", name).casefold()
