@@ -124,7 +124,7 @@ class Delivery:
                 log.warning("%s missed %d results.", outlet.name, outlet.dropped)
 
     def _set_persistence(self) -> None:
-        """With cameras, each sink fails alone. Only a run that does nothing but print ends with its reader."""
+        """With cameras, each sink fails alone. A run that only prints ends with its reader."""
         for key, (config, _, service) in self._configs.items():
             only_prints = config == STDOUT and len(self._configs) == 1
             for outlet in self._sinks[key].outlets if key in self._sinks else ():
