@@ -10,11 +10,12 @@ from typer import Argument, Option
 from edge_yolo.cli.options import DurationFlag, ForceFlag, JsonFlag, ModelArgument, ModelFlags
 from edge_yolo.cli.output import Failures, counted, printable, progress_bar
 from edge_yolo.core.errors import InputError
-from edge_yolo.core.outputs import STDOUT, Kind, check_outputs
+from edge_yolo.core.outputs import STDOUT, check_outputs
 
 if TYPE_CHECKING:
     from edge_yolo.media.sources import Source
-    from edge_yolo.service.sinks.sink import Sink
+    from edge_yolo.service.exports.export import Export
+    from edge_yolo.streaming.feeds import Feed
     from edge_yolo.streaming.result import Result
 
 
@@ -32,6 +33,12 @@ def command(
     json: JsonFlag = None,
     save: Annotated[
         Path | None, Option(metavar="DIR", help="Write annotated pictures and videos here.")
+    ] = None,
+    labels: Annotated[Path | None, Option(metavar="DIR", help="Write a YOLO data set here.")] = None,
+    coco: Annotated[Path | None, Option(metavar="FILE", help="Write COCO annotations, with scores.")] = None,
+    csv: Annotated[str | None, Option(metavar="FILE|-", help="Write a row for each detection.")] = None,
+    crops: Annotated[
+        Path | None, Option(metavar="DIR", help="Write a picture of each detection here.")
     ] = None,
     track: Annotated[bool, Option("--track", help="Give each object an id that follows it.")] = False,
     mqtt: Annotated[
@@ -55,7 +62,8 @@ def command(
     from edge_yolo.models.references import model_inputs
     from edge_yolo.service.document import Document, plain_keys
     from edge_yolo.service.pipeline import Pipeline
-    from edge_yolo.streaming.sources import FileFeed, feeds_of
+    from edge_yolo.service.sinks.sink import JsonSink, Sink
+    from edge_yolo.streaming.sources import FILES, FileFeed, feeds_of
 
     failures = Failures()
     files = expand([source for source in sources if not is_live(source)], failures)
@@ -64,11 +72,27 @@ def command(
     feeds = feeds_of(usable, failures, duration)
     cameras = [feed for feed in feeds if feed.is_camera]
     inputs = model_inputs(model, flags.names, flags.spec)
-    listed = not (json or save or mqtt or serve)
-    sinks = _file_sinks(STDOUT if listed else json, listed, save, files, bool(cameras), inputs, force)
+    exports = _exports(files, cameras, inputs, model, force, save, labels, coco, csv, crops)
+    listed = not (json or save or mqtt or serve or exports)
+    outputs = [output for export in exports for output in export.replaces]
+    check_outputs([(json, "lines"), *outputs], [*inputs, *(file.name for file in files)], force)
+    if json == csv == STDOUT:
+        raise InputError("--json and --csv cannot both go to stdout. Name a file for one.")
+    sinks: list[Sink] = [*exports]
+    if listed and sys.stdout.isatty():
+        sinks.append(
+            JsonSink(STDOUT, line=_Listing({file.name for file in files if file.kind == "image"}).line)
+        )
+    elif json or listed:
+        sinks.append(JsonSink(json or STDOUT))
+    if save and cameras:
+        from edge_yolo.service.sinks.video import VideoSink
+
+        sinks.append(VideoSink(save, skipping=FILES))
     keys = {
         "model": model,
-        "detector": flags.keywords(),
+        # Labels come from the input that trainers and `eval` use.
+        "detector": ({"fit": False} if labels or coco else {}) | flags.keywords(),
         "cameras": [{"name": feed.name, "source": "-", "track": track} for feed in feeds],
         "sinks": plain_keys({"mqtt": mqtt and {"url": mqtt}, "serve": serve and {"address": serve}}),
     }
@@ -77,7 +101,7 @@ def command(
     counts = [found.frame_count for feed in feeds if isinstance(feed, FileFeed) for found in feed.outlines]
     total = None if None in counts else sum(filter(None, counts))
     # A bar would be torn apart by results on the same terminal.
-    scrolling = sys.stdout.isatty() and (json == STDOUT or listed)
+    scrolling = sys.stdout.isatty() and (STDOUT in (json, csv) or listed)
     with pipeline, progress_bar("frames", shown=not scrolling and not cameras) as report:
         summary, frames, signalled = run_to_end(pipeline, lambda done: report(done, total))
     if signalled and files:
@@ -92,38 +116,26 @@ def command(
     return failures.exit_if_any()
 
 
-def _file_sinks(
-    json: str | None,
-    listed: bool,
-    save: Path | None,
-    files: list["Source"],
-    cameras: bool,
-    inputs: list[Path],
-    force: bool,
-) -> list["Sink"]:
-    from edge_yolo.service.sinks.sink import CopySink, JsonSink
-    from edge_yolo.streaming.sources import FILES
+def _exports(
+    files: list["Source"], cameras: list["Feed"], inputs: list[Path], model: str, force: bool,
+    save: Path | None, labels: Path | None, coco: Path | None, csv: str | None, crops: Path | None,
+) -> list["Export"]:  # fmt: skip
+    if not (save or labels or coco or csv or crops):
+        return []
+    from edge_yolo.service.exports.copies import AnnotatedCopies
+    from edge_yolo.service.exports.datasets import CocoFile, YoloDataSet
+    from edge_yolo.service.exports.export import FrameNames
+    from edge_yolo.service.exports.objects import Crops, Table
 
-    sinks: list[Sink] = []
-    outputs: list[tuple[str | Path | None, Kind]] = [(json, "lines")]
-    if listed and sys.stdout.isatty():
-        sinks.append(
-            JsonSink(STDOUT, line=_Listing({file.name for file in files if file.kind == "image"}).line)
-        )
-    elif json:
-        sinks.append(JsonSink(json))
-    if save and files:
-        from edge_yolo.media.saving import AnnotatedCopies
-
-        copies = AnnotatedCopies(save, files, inputs)
-        sinks.append(CopySink(FILES, copies.add, copies.close))
-        outputs += [(path, "picture") for path in copies.paths.values()]
-    if save and cameras:
-        from edge_yolo.service.sinks.video import VideoSink
-
-        sinks.append(VideoSink(save, skipping=FILES))
-    check_outputs(outputs, [*inputs, *(file.name for file in files)], force)
-    return sinks
+    names = FrameNames(files, [camera.name for camera in cameras])
+    wanted = [
+        AnnotatedCopies(save, files, inputs) if save and files else None,
+        YoloDataSet(labels, names, model, force) if labels else None,
+        CocoFile(coco, names, model) if coco else None,
+        Table(csv) if csv else None,
+        Crops(crops, names) if crops else None,
+    ]
+    return [export for export in wanted if export]
 
 
 class _Listing:

@@ -1,42 +1,43 @@
 """Annotated copies of the sources, under names that clash with no input and with no other copy."""
 
 import itertools
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from edge_yolo.core.detections import Detections
 from edge_yolo.core.files import PathLike, file_identity, require_writable
-from edge_yolo.core.frame import Frame
 from edge_yolo.core.outputs import GrowingOutput, mark_as_ours
-from edge_yolo.media.drawing import annotated
 from edge_yolo.media.images import write_image
 from edge_yolo.media.sources import Source
+from edge_yolo.service.exports.export import Export, stem_of
+from edge_yolo.streaming.result import Result
 
 if TYPE_CHECKING:
     from edge_yolo.media.video_writer import VideoWriter
 
 _KEPT_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
-_MAX_STEM_BYTES = 230  # leaves room for our additions in a file name's 255
 
 
-class AnnotatedCopies:
-    """Takes results in the order in which the sources are read."""
-
+class AnnotatedCopies(Export):
     def __init__(self, folder: Path, sources: Sequence[Source], others: Iterable[PathLike] = ()) -> None:
-        """`others` are more files to keep clear of, such as the model. The caller checks `paths`."""
+        """`others` are more files to keep clear of, such as the model."""
         require_writable(folder)
-        self.paths = _plan(folder, sources, others)
+        self._paths = _plan(folder, sources, others)
         self._open = ExitStack()
         self._clips = {source.name for source in sources if source.kind != "image"}
         self._video: VideoWriter | None = None
+        super().__init__("saving", ((path, "picture") for path in self._paths.values()))
 
-    def add(self, frame: Frame, detections: Detections) -> None:
-        picture, path = annotated(frame, detections), self.paths[frame.source]
+    def add(self, result: Result) -> None:
+        if result.frame.source in self._paths:  # cameras have recordings of their own
+            super().add(result)
+
+    def write(self, result: Result) -> None:
+        frame = result.frame
+        picture, path = result.draw(), self._paths[frame.source]
         if frame.index == 0:
-            self.close()
+            self.finish()
         if frame.source not in self._clips:
             write_image(path, picture)
             mark_as_ours(path, "picture")
@@ -48,7 +49,7 @@ class AnnotatedCopies:
             self._video = self._open.enter_context(VideoWriter(path))
         self._video.write(picture, frame.time_s)
 
-    def close(self) -> None:
+    def finish(self) -> None:
         """Finish the clip in hand. Repeatable."""
         self._video = None
         self._open.close()
@@ -81,9 +82,7 @@ def _natural_path(folder: Path, source: Source) -> Path:
     path = Path(source.name)
     image_suffix = path.suffix if path.suffix.lower() in _KEPT_SUFFIXES else ".jpg"
     suffix = ".mp4" if source.kind == "video" else image_suffix
-    stem = path.stem
-    while len(os.fsencode(stem)) > _MAX_STEM_BYTES:
-        stem = stem[:-1]
+    stem = stem_of(source)
     # Among the originals, clip.avi's copy must not replace a clip.mp4 that is no input of this run either.
     among_originals = file_identity(folder) in map(file_identity, (path.parent, path.resolve().parent))
     return folder / (f"{stem}.detected{suffix}" if among_originals else f"{stem}{suffix}")
