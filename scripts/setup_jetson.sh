@@ -35,7 +35,9 @@ installed() {
 # Prints the major release of Jetson Linux: 36 is JetPack 6, and 38 and later are JetPack 7.
 jetson_linux() {
     local file=$root/etc/nv_tegra_release pattern='R([0-9]+) .*REVISION: ([0-9]+)'
-    [[ -r $file ]] || fail "this is not a Jetson: there is no $file. On a desktop, run: pip install '.[gpu]' tensorrt"
+    # pycuda is compiled as it is installed, and finds the toolkit only through nvcc on PATH.
+    [[ -r $file ]] || fail "this is not a Jetson: there is no $file. On a desktop, install the CUDA toolkit" \
+        "and run: PATH=$cuda/bin:\$PATH pip install '.[gpu]' tensorrt"
     [[ $(head -n 1 "$file") =~ $pattern ]] || fail "$file names no release. Reinstall nvidia-l4t-core."
     local major=${BASH_REMATCH[1]} minor=${BASH_REMATCH[2]}
     if ((major < 36 || (major == 36 && minor < 4))); then

@@ -20,12 +20,17 @@ from edge_yolo.building.engine_files import EngineFile
 from edge_yolo.building.recipe import Recipe
 from edge_yolo.core.errors import EdgeYoloError, InputError
 from edge_yolo.core.files import PathLike, require_writable
+from edge_yolo.core.frame import Frame
 from edge_yolo.core.log import log
 from edge_yolo.core.options import HINTS, Options
 from edge_yolo.core.outputs import refuse_overwriting
 from edge_yolo.models.layouts.hints import Hints, gather_hints
 from edge_yolo.models.prepare import Prepared, prepare
 from edge_yolo.models.references import ENGINE_SUFFIXES, model_inputs, names_an_engine
+
+_ROUNDS = 200
+_MOST_SECONDS = 3.0
+_LEAST_GAIN = 1.05
 
 
 def build(
@@ -74,12 +79,7 @@ def _write_engine(prepared: Prepared, reference: PathLike, recipe: Recipe, path:
     if recipe.post == "plugin":
         log.info("%s", how_to_load(path, plugin_library(device.compute_capability if device else None, path)))
     if manifest.first_load_check:
-        log.info(
-            "there is no GPU here, so the engine will be checked when it is first loaded; for that, %s holds "
-            "small copies of %d check images",
-            manifest_path(path).name,
-            len(manifest.first_load_check.jpegs),
-        )
+        log.info("there is no GPU here, so the engine will be checked when it is first loaded")
     elif device and recipe.precision == "int8":
         note_int8_speed(prepared, reference, recipe, device, path)
     return manifest.check
@@ -101,11 +101,6 @@ def _require_suffix(path: Path, suffixes: tuple[str, ...]) -> None:
         raise InputError(f"{path}: the output's name must end in {' or '.join(suffixes)}.{hint}")
 
 
-_ROUNDS = 200
-_MOST_SECONDS = 3.0
-_LEAST_GAIN = 1.05
-
-
 def note_int8_speed(
     prepared: Prepared, reference: PathLike, recipe: Recipe, device: Device, path: Path
 ) -> None:
@@ -117,7 +112,7 @@ def note_int8_speed(
             closing(open_cached(prepared, reference, half, device)) as fp16,
             closing(EngineFile.read(path).open(Hints(), bool(recipe.fit), device)) as int8,
         ):
-            int8_ms, fp16_ms = _median_ms([int8, fp16])
+            int8_ms, fp16_ms = median_ms([int8, fp16], next(built_in_frames()), _MOST_SECONDS)
     except (EdgeYoloError, KeyboardInterrupt) as error:
         log.warning("INT8 was not compared with FP16. %s", error)
         return
@@ -128,11 +123,10 @@ def note_int8_speed(
         log.info("INT8 is %.2f times as fast as FP16 (%s)", fp16_ms / int8_ms, times)
 
 
-def _median_ms(backends: list[Backend]) -> list[float]:
+def median_ms(backends: list[Backend], frame: Frame, most_seconds: float) -> list[float]:
     """The backends take turns, so that rising clocks and heat favour neither."""
-    frame = next(built_in_frames())
     times: list[list[float]] = [[] for _ in backends]
-    deadline = time.perf_counter() + _MOST_SECONDS
+    deadline = time.perf_counter() + most_seconds
     for done in range(_ROUNDS):
         if done >= 5 and time.perf_counter() > deadline:
             break

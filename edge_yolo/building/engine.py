@@ -1,67 +1,54 @@
-"""From a prepared model to checked files on disk."""
+"""From a prepared model to an engine that has passed its check, by the first way of building that works."""
 
+import itertools
 import time
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from edge_yolo.backends.gpu.cuda.compiler import compiled_kernels
 from edge_yolo.backends.gpu.cuda.device import Device
-from edge_yolo.backends.gpu.engine.builder import Built, build_plan
+from edge_yolo.backends.gpu.engine.bindings import has_weak_typing, load_tensorrt
+from edge_yolo.backends.gpu.engine.builder import BuildOptions, build_plan
 from edge_yolo.backends.gpu.engine.execution import Engine
 from edge_yolo.backends.gpu.engine.manifest import CheckReport, Manifest, Target
 from edge_yolo.backends.gpu.engine.plugin import load_plugin, plugin_library, ready_parser
 from edge_yolo.backends.gpu.engine.shape_profile import Profile
-from edge_yolo.backends.gpu.engine.store import save_engine
-from edge_yolo.building.check.backend import backend_for_check
-from edge_yolo.building.input_shapes import fixed
-from edge_yolo.building.plugin_graph import with_plugin
+from edge_yolo.backends.gpu.engine.store import save_engine, usable_engine
+from edge_yolo.building.check.observe import backend_for_check
+from edge_yolo.building.check.verdict import SelfCheck, WrongEngineError, stored_check
+from edge_yolo.building.fallbacks import Step, fallbacks
 from edge_yolo.building.precision.convert import converted, precision_of
 from edge_yolo.building.recipe import Recipe
-from edge_yolo.core.errors import InputError, ModelError
+from edge_yolo.building.tensorrt_graph import fixed, with_plugin
+from edge_yolo.core.errors import CheckError, InputError, ModelError
 from edge_yolo.core.files import PathLike, sha256, write_whole
 from edge_yolo.core.log import log
 from edge_yolo.core.overrides import overridden
 from edge_yolo.models.model import Model
 from edge_yolo.models.prepare import Prepared
 
+_REFUSAL_ADVICE = "If memory ran out, close other programs or lower --batch; otherwise try --no-fit."
+_MISCOMPILATION_ADVICE = "Try --no-fit or another TensorRT release, and report a bug."
+_MISCOMPILED = "The same graph passes on ONNX Runtime, so TensorRT miscompiled it."
+
 
 def make_engine(
-    prepared: Prepared, reference: PathLike, recipe: Recipe, device: Device | None, path: Path
+    prepared: Prepared,
+    reference: PathLike,
+    recipe: Recipe,
+    device: Device | None,
+    path: Path,
+    options: BuildOptions | None = None,
 ) -> Manifest:
-    """Nothing at `path` changes unless the check passes. With no `device`, the ONNX is what is checked."""
-    if recipe.post == "plugin" and prepared.spec.head.extra:
-        raise InputError(
-            f"{reference}: --post plugin gives upright boxes only, and this is a {prepared.spec.head.task!r} "
-            "model. Leave --post out."
-        )
-    profile = Profile.choose(prepared.spec.input, recipe.fit, recipe.batch)
-    model, check = converted(prepared, reference, recipe, profile)
-    precision = precision_of(model)
-    if device is None:
-        report = check.check_onnx(model, precision)
-    else:
-        compiled_kernels(device.compute_capability, path)  # a missing nvcc should show before the long wait
-    if recipe.post == "plugin":
-        model = _with_plugin(model, recipe, profile, device, path)
-    built = _build(model, reference, profile, device)
-    if device is not None:
-        with closing(backend_for_check(lambda: Engine(built.plan, device), model.spec, path)) as backend:
-            report = check.check_engine(backend, precision, recipe.post)
-    manifest = Manifest(
-        plan_sha256=sha256(built.plan),
-        source=Path(reference).name.encode(errors="replace").decode(),  # a file's name need not be UTF-8
-        target=Target.here(device),
-        precision=precision,
-        post=recipe.post,
-        profile=profile,
-        weakly_typed=built.weakly_typed,
-        check=report,
-        spec=model.spec,
-        first_load_check=None if device else check.stored(),
-    )
-    save_engine(path, built.plan, manifest)
+    """Nothing at `path` changes unless the check passes."""
+    if (earlier := usable_engine(path)) and earlier.manifest:
+        tell = log.info if earlier.manifest.precision == recipe.precision else log.warning
+        tell("%s is an %s. This build will replace it; -o names another file", path, earlier.manifest)
+    plan, manifest = checked_engine(prepared, reference, recipe, device, path, options)
+    save_engine(path, plan, manifest)
     return manifest
 
 
@@ -74,13 +61,100 @@ def make_onnx(prepared: Prepared, reference: PathLike, recipe: Recipe, path: Pat
     return report
 
 
-def _with_plugin(model: Model, recipe: Recipe, profile: Profile, device: Device | None, path: Path) -> Model:
-    settings = overridden(model.spec.defaults, model.spec, recipe.thresholds)
-    capability = device.compute_capability if device else None
-    plugin_library(capability, path)  # this process may have loaded it already, from beside another engine
-    load_plugin(capability, path)
-    ready_parser()
-    return with_plugin(model, profile.largest, settings)
+def checked_engine(
+    prepared: Prepared,
+    reference: PathLike,
+    recipe: Recipe,
+    device: Device | None,
+    beside: Path | None = None,
+    options: BuildOptions | None = None,
+) -> tuple[bytes, Manifest]:
+    """With no `device`, the ONNX is what is checked. Compiled code is also put next to the file `beside`."""
+    if recipe.post == "plugin" and prepared.spec.head.extra:
+        raise InputError(
+            f"{reference}: --post plugin gives upright boxes only, and this is a {prepared.spec.head.task!r} "
+            "model. Leave --post out."
+        )
+    profile = Profile.choose(prepared.spec.input, recipe.fit, recipe.batch)
+    model, check = converted(prepared, reference, recipe, profile)
+    job = _Job(reference, recipe, profile, check, device, beside)
+    job.compile_our_code()  # a missing nvcc should show before the long wait
+    ordinary = Step(None, model, options or BuildOptions())
+    faults: list[ModelError | CheckError] = []
+    tried = []
+    for step in itertools.chain([ordinary], fallbacks(model, has_weak_typing(load_tensorrt()))):
+        if step.name:
+            log.warning("%s: %s Trying again with %s.", reference, faults[-1], step.name)
+            tried.append(step.name)
+        try:
+            return job.attempt(step)
+        except ModelError as error:
+            faults.append(ModelError(str(error)))  # its traceback would hold TensorRT's builder
+        except WrongEngineError as error:
+            if step is ordinary:  # this raises if our own conversion is at fault, which no step mends
+                check.check_onnx(model, precision_of(model))
+            faults.append(CheckError(f"{error} {_MISCOMPILED}" if step is ordinary else str(error)))
+    advice = _REFUSAL_ADVICE if isinstance(faults[0], ModelError) else _MISCOMPILATION_ADVICE
+    raise type(faults[0])(
+        f"{reference}: {faults[0]} No fall-back helped ({'; '.join(tried)}). {advice} "
+        "--backend cpu runs the model as it is."
+    )
+
+
+@dataclass(frozen=True)
+class _Job:
+    reference: PathLike
+    recipe: Recipe
+    profile: Profile
+    check: SelfCheck
+    device: Device | None
+    beside: Path | None
+
+    def compile_our_code(self) -> None:
+        capability = self.device.compute_capability if self.device else None
+        if capability:
+            compiled_kernels(capability, self.beside)
+        if self.recipe.post == "plugin":
+            plugin_library(capability, self.beside)  # this process may have loaded it from another place
+            load_plugin(capability, self.beside)
+            ready_parser()
+
+    def attempt(self, step: Step) -> tuple[bytes, Manifest]:
+        model, profile, device = step.model, self.profile, self.device
+        precision, target = precision_of(model), Target.here(device)
+        if device is None:
+            report = self.check.check_onnx(model, precision)
+        if self.recipe.post == "plugin":
+            settings = overridden(model.spec.defaults, model.spec, self.recipe.thresholds)
+            model = with_plugin(model, profile.largest, settings)
+        log.info("building an %s engine for %s, with %s", precision.upper(), profile, target)
+        started = time.monotonic()
+        onnx = fixed(model, 1 if profile.batch == 1 else None, profile.only_size).SerializeToString()
+        built = build_plan(onnx, profile, precision, device, step.options)
+        log.info("built in %.0f s", time.monotonic() - started)
+        if device is not None:
+            backend = backend_for_check(lambda: Engine(built.plan, device), model.spec, self.beside)
+            with closing(backend):
+                report = self.check.check_engine(backend, precision)
+        if step.name:
+            log.warning(
+                "%s: the build worked with %s. The engine may be slower for it", self.reference, step.name
+            )
+        return built.plan, Manifest(
+            plan_sha256=sha256(built.plan),
+            source=Path(self.reference).name.encode(errors="replace").decode(),  # a name need not be UTF-8
+            target=target,
+            precision=precision,
+            post=self.recipe.post,
+            profile=profile,
+            inputs=built.inputs,
+            outputs=built.outputs,
+            weakly_typed=step.options.weakly_typed,
+            fallback=step.name,
+            check=report,
+            spec=model.spec,
+            first_load_check=None if device else stored_check(step.model, profile),
+        )
 
 
 def _pinned(model: Model, profile: Profile) -> Model:
@@ -90,18 +164,3 @@ def _pinned(model: Model, profile: Profile) -> Model:
         fixed(model, None if batchable else 1, profile.largest),
         replace(spec, input=replace(spec.input, multiple=None, batchable=batchable)),
     )
-
-
-def _build(model: Model, reference: PathLike, profile: Profile, device: Device | None) -> Built:
-    precision, started = precision_of(model), time.monotonic()
-    log.info("building an %s engine for %s, with %s", precision.upper(), profile, Target.here(device))
-    proto = fixed(model, 1 if profile.batch == 1 else None, profile.only_size)
-    try:
-        built = build_plan(proto.SerializeToString(), profile, precision, device)
-    except ModelError as error:
-        raise ModelError(
-            f"{reference}: {error} If memory ran out, close other programs or lower --batch; otherwise try "
-            "--no-fit or --precision fp32. --backend cpu runs the model as it is."
-        ) from None
-    log.info("built in %.0f s", time.monotonic() - started)
-    return built

@@ -1,57 +1,67 @@
 """Engines that a Detector builds for itself: once for each model, options, TensorRT version and GPU."""
 
-from contextlib import suppress
 from dataclasses import replace
-from importlib.metadata import version
-from pathlib import Path
 
 import msgspec
 
 from edge_yolo.backends.gpu.backend import GpuBackend
 from edge_yolo.backends.gpu.cuda.device import Device
-from edge_yolo.backends.gpu.engine.manifest import Target
+from edge_yolo.backends.gpu.engine.execution import Engine
+from edge_yolo.backends.gpu.engine.manifest import Manifest, Target
+from edge_yolo.backends.gpu.engine.plugin import load_plugin
 from edge_yolo.backends.gpu.engine.shape_profile import Profile
 from edge_yolo.backends.gpu.engine.store import locked
-from edge_yolo.building.engine_files import EngineFile
 from edge_yolo.building.recipe import Recipe
-from edge_yolo.core.errors import InputError, SetupError
-from edge_yolo.core.files import PathLike, cache_folder, require_writable, sha256
+from edge_yolo.core.cache import Entry
+from edge_yolo.core.errors import InputError, ModelError, SetupError
+from edge_yolo.core.files import PathLike, require_writable
 from edge_yolo.core.log import log
 from edge_yolo.core.overrides import overridden
-from edge_yolo.models.layouts.hints import Hints
 from edge_yolo.models.prepare import Prepared
 
 
 def open_cached(prepared: Prepared, reference: PathLike, recipe: Recipe, device: Device) -> GpuBackend:
-    path = _cached_path(prepared, recipe, device)
+    def opened(plan: bytes, manifest: Manifest) -> GpuBackend:
+        if manifest.fallback:
+            log.info("the cached engine is an %s", manifest)
+        if manifest.spec.baked:
+            load_plugin(device.compute_capability)
+        spec = msgspec.structs.replace(manifest.spec, names=prepared.spec.names)
+        return GpuBackend(Engine(plan, device), spec, bool(recipe.fit))
 
-    def load() -> GpuBackend:
-        stored = EngineFile.read(path)
-        assert stored.manifest
-        spec = msgspec.structs.replace(stored.manifest.spec, names=prepared.spec.names)
-        manifest = msgspec.structs.replace(stored.manifest, spec=spec)
-        return replace(stored, manifest=manifest).open(Hints(), bool(recipe.fit), device)
+    def load(entry: Entry) -> GpuBackend | None:
+        if content := entry.read():
+            try:
+                return opened(*msgspec.msgpack.decode(content, type=tuple[bytes, Manifest]))
+            except ModelError as error:
+                log.warning("the cached engine is unusable, so it is built again. %s", error)
+                entry.discard()
+        return None
 
-    with suppress(InputError):
-        return load()
+    entry = _entry(prepared, recipe, device)
+    backend = load(entry)
+    # An engine for every shape gives a static one's boxes, and a second build would take minutes.
+    if not backend and recipe.post == "kernel":
+        backend = load(_entry(prepared, replace(recipe, fit=True), device))
+    if backend:
+        return backend
     try:
-        require_writable(path.parent)
+        require_writable(entry.path.parent)
     except InputError as error:
         raise SetupError(f"{error} EDGE_YOLO_CACHE names the folder for engines.") from None
-    with locked(path.with_suffix(".building"), f"waiting for another process to build {reference}"):
-        try:
-            return load()
-        except InputError as error:
-            if path.exists():
-                log.warning("the cached engine is unusable, so it is built again. %s", error)
-        from edge_yolo.building.engine import make_engine
+    with locked(entry.path.with_suffix(".lock"), f"waiting for another process to build {reference}"):
+        if backend := load(entry):
+            return backend
+        from edge_yolo.building.engine import checked_engine
 
         log.info("%s has no engine for this GPU yet. Building it can take minutes, once", reference)
-        make_engine(prepared, reference, recipe, device, path)
-        return load()
+        built = checked_engine(prepared, reference, recipe, device)
+        if not entry.write(msgspec.msgpack.encode(built)):
+            log.warning("%s has no room, so the next start will build the engine again", entry.path.parent)
+        return opened(*built)
 
 
-def _cached_path(prepared: Prepared, recipe: Recipe, device: Device) -> Path:
+def _entry(prepared: Prepared, recipe: Recipe, device: Device) -> Entry:
     spec = prepared.spec
     key = (
         prepared.digest,
@@ -59,6 +69,5 @@ def _cached_path(prepared: Prepared, recipe: Recipe, device: Device) -> Path:
         (recipe.precision, recipe.post, Profile.choose(spec.input, recipe.fit, recipe.batch)),
         overridden(spec.defaults, spec, recipe.thresholds) if recipe.post == "plugin" else None,
         Target.here(device),
-        version("edge-yolo"),
     )
-    return cache_folder("engines") / f"{sha256(msgspec.json.encode(key))[:32]}.engine"
+    return Entry("engines", [msgspec.json.encode(key)])

@@ -16,9 +16,10 @@ from edge_yolo.backends.gpu.engine.manifest import Manifest, Target
 from edge_yolo.backends.gpu.engine.plan import NETWORK_NAME, built_by, split_metadata
 from edge_yolo.backends.gpu.engine.plugin import load_plugin
 from edge_yolo.backends.gpu.engine.store import manifest_path, read_engine
-from edge_yolo.building.check.backend import backend_for_check
+from edge_yolo.building.check.observe import backend_for_check
 from edge_yolo.building.check.verdict import check_first_load, first_load_is_due
 from edge_yolo.core.errors import InputError, ModelError, SetupError
+from edge_yolo.core.log import log
 from edge_yolo.core.spec import ModelSpec
 from edge_yolo.models.layouts.hints import Hints, apply_hints
 from edge_yolo.models.layouts.metadata import stored_size
@@ -75,6 +76,8 @@ class EngineFile:
         spec, here = _stored_spec(self.manifest, hints, self.path), Target.here(device)
         if spec.baked and self.manifest.target.runs_on(here):
             load_plugin(device.compute_capability, self.path)
+        if self.manifest.fallback:
+            log.info("%s is an %s", self.path, self.manifest)
         if first_load_is_due(self.manifest, here):  # as it was built, whatever the hints change
             with closing(
                 backend_for_check(lambda: self._load(device), self.manifest.spec, self.path)

@@ -4,10 +4,8 @@ from dataclasses import dataclass, field
 
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import PathLike
-from edge_yolo.core.options import POST_STAGES, PRECISIONS, Options, Thresholds
+from edge_yolo.core.options import Options, Thresholds
 from edge_yolo.core.spec import Size
-
-__all__ = ["POST_STAGES", "PRECISIONS", "Recipe"]
 
 
 @dataclass(frozen=True)

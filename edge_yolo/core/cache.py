@@ -44,6 +44,10 @@ class Entry:
             os.utime(self.path)
         return read_verified(self.path)
 
+    def discard(self) -> None:
+        with suppress(OSError):
+            self.path.unlink()
+
     def write(self, content: bytes) -> bool:
         """Whether it could be kept."""
         try:

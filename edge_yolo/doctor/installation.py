@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 
 from edge_yolo.backends.gpu.availability import gpu_is_expected
-from edge_yolo.backends.gpu.cuda.compiler import find_nvcc, release_of, require_driver_for
+from edge_yolo.backends.gpu.cuda.compiler import find_nvcc, release_of, require_usable
 from edge_yolo.backends.gpu.cuda.device import Device
 from edge_yolo.backends.gpu.engine.bindings import new_runtime, tensorrt_version
 from edge_yolo.backends.gpu.engine.manifest import gpu_name
@@ -50,7 +50,7 @@ def examine() -> list[Finding]:
     return [
         Finding("edge-yolo", "ok", version("edge-yolo")),
         Finding("Python", "ok", f"{platform.python_version()} on {platform.system()} {platform.machine()}"),
-        *([_jetson()] if machine.is_jetson() else []),
+        *([_jetson(), *_power()] if machine.is_jetson() else []),
         *(_package(module, distribution) for module, distribution in _PACKAGES.items()),
         *_gpu_stack(),
         _cache(),
@@ -74,6 +74,23 @@ def _jetson() -> Finding:
     if release < machine.OLDEST_L4T:
         return Finding("Jetson", "problem", detail, tensorrt_fix())
     return Finding("Jetson", "ok", detail)
+
+
+def _power() -> list[Finding]:
+    """Never a problem: the owner may have chosen a slow mode for its heat or its supply."""
+    mode, fastest, clocks = machine.power_mode(), machine.fastest_power_mode(), machine.gpu_clock_range_mhz()
+    facts, steps = [], []
+    if mode:
+        facts.append(f"{mode.name}, this board's fastest mode" if mode == fastest else mode.name)
+        if fastest and mode != fastest:
+            steps.append(f"sudo nvpmodel -m {fastest.number} ({fastest.name})")
+    if clocks and clocks[0] == clocks[1]:
+        facts.append(f"GPU clock held at {clocks[1]} MHz")
+    elif clocks:
+        facts.append("GPU clock varies from {} to {} MHz".format(*clocks))
+        steps.append("sudo jetson_clocks")
+    advice = f"For most speed, if the supply and cooling allow: {', then '.join(steps)}" if steps else None
+    return [Finding("power", "ok", "; ".join(facts), advice)] if facts else []
 
 
 def _package(module: str, distribution: str) -> Finding:
@@ -111,9 +128,10 @@ def _gpu() -> str:
     if fault := machine.driver_fault():
         raise SetupError(fault)
     try:
-        return gpu_name(Device())
+        device = Device()
     except SetupError:
         return "the driver works"  # pycuda's own line tells why there is no name
+    return f"{gpu_name(device)}, {device.multiprocessors} SMs"
 
 
 def _tensorrt() -> str:
@@ -136,7 +154,7 @@ def _nvcc() -> str:
     nvcc = find_nvcc()
     if nvcc is None:
         raise SetupError("not found; it compiles the kernels once, unless they came with the engine")
-    require_driver_for(nvcc)
+    require_usable(nvcc)
     release = release_of(nvcc)
     return f"CUDA {release} at {nvcc}" if release else str(nvcc)
 

@@ -1,62 +1,138 @@
-"""`doctor --self-test`: the demo model in every precision and post stage, on this machine's own hardware."""
+"""`doctor --self-test`: builds, checks and times a small model on this machine's own hardware."""
 
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
 from edge_yolo.backends.gpu.availability import gpu_is_expected, open_device
+from edge_yolo.backends.gpu.engine.builder import BuildOptions
 from edge_yolo.backends.gpu.engine.plugin import find_headers
+from edge_yolo.building.build import median_ms
+from edge_yolo.building.check.compare import compare, faults_in
 from edge_yolo.building.check.images import built_in_scenes
+from edge_yolo.building.check.observe import observation
 from edge_yolo.building.engine import make_engine, make_onnx
-from edge_yolo.building.recipe import POST_STAGES, PRECISIONS, Recipe
+from edge_yolo.building.recipe import Recipe
 from edge_yolo.core.errors import CheckError, EdgeYoloError, SetupError, one_line
-from edge_yolo.detector import open_backend
+from edge_yolo.core.frame import Frame
+from edge_yolo.detector import Detector
 from edge_yolo.doctor.installation import Finding
-from edge_yolo.models.layouts.hints import Hints
-from edge_yolo.models.prepare import prepare
+from edge_yolo.doctor.self_test_model import self_test_model
+from edge_yolo.media.scene import scene_frames
+from edge_yolo.models.prepare import Prepared
 from edge_yolo.ops.nms import pairwise_iou
+from edge_yolo.system import machine
 
 _SCENES = 4
+_LAPS = 3  # by the last, every slot in flight has been used again, and its CUDA graph replayed
 _LEAST_RECALL = 0.8
+_TIMED_SIZE = (1080, 1920)
+_TIMED_SECONDS = 2.0
+
+
+class _Case(NamedTuple):
+    recipe: Recipe
+    timed: bool  # the others are built the quickest way
+
+
+_CASES = (
+    _Case(Recipe("fp32", fit=False, batch=2), timed=False),
+    _Case(Recipe("fp16"), timed=True),
+    _Case(Recipe("int8"), timed=True),
+    _Case(Recipe("fp16", "plugin"), timed=False),
+)
+
+
+def expected_duration() -> str:
+    if not gpu_is_expected():
+        return "The self-test runs three precisions on the CPU, and may take a minute."
+    return (
+        f"The self-test builds up to four engines, and may take {15 if machine.is_jetson() else 5} minutes."
+    )
 
 
 def self_test() -> Iterator[Finding]:
     """With no GPU, each precision runs on the CPU instead, and the finding's name says so."""
-    on_gpu = gpu_is_expected()
-    for post in POST_STAGES if on_gpu else ("kernel",):
+    on_gpu, prepared, timings = gpu_is_expected(), self_test_model(), []
+    for case in _CASES:
+        precision, post = case.recipe.precision, case.recipe.post
+        name = f"{precision} {post if on_gpu else 'on the CPU'}"
         if post == "plugin":
+            if not on_gpu:
+                continue
             try:
                 find_headers()
             except SetupError as error:  # pip's TensorRT has none, and the default needs none
                 yield Finding("plugin", "absent", str(error))
                 continue
-        for precision in PRECISIONS:
-            name = f"{precision} {post if on_gpu else 'on the CPU'}"
-            try:
-                yield Finding(name, "ok", _build_and_run(Recipe(precision, post), on_gpu))
-            except EdgeYoloError as error:
-                yield Finding(name, "problem", one_line(error))
+        try:
+            outcome, speed = _run(prepared, case, on_gpu)
+        except EdgeYoloError as error:
+            yield Finding(name, "problem", one_line(error))
+        else:
+            yield Finding(name, "ok", outcome)
+            timings += [Finding(f"{precision} speed", "ok", speed)] if speed else []
+    yield from timings
 
 
-def _build_and_run(recipe: Recipe, on_gpu: bool) -> str:
-    prepared = prepare("demo", Hints())
+def _run(prepared: Prepared, case: _Case, on_gpu: bool) -> tuple[str, str | None]:
     with tempfile.TemporaryDirectory() as folder:
+        started, fallback = time.monotonic(), None
         if on_gpu:
-            path = Path(folder, "demo.engine")
-            report = make_engine(prepared, "demo", recipe, open_device(), path).check
+            path, options = (
+                Path(folder, "demo.engine"),
+                BuildOptions(optimisation_level=None if case.timed else 0),
+            )
+            with closing(open_device()) as device:
+                manifest = make_engine(prepared, "demo", case.recipe, device, path, options)
+            report, fallback = manifest.check, manifest.fallback
         else:
             path = Path(folder, "demo.onnx")
-            report = make_onnx(prepared, "demo", recipe, path)
-        found = total = 0
-        with closing(open_backend(path, Hints(), backend="tensorrt" if on_gpu else "cpu")) as backend:
-            for frame, truth in built_in_scenes(_SCENES):
-                (seen,) = backend.detect([frame], backend.spec.defaults)
-                hits = (pairwise_iou(truth.xyxy, seen.xyxy) > 0.5) & (
-                    truth.class_id[:, None] == seen.class_id
-                )
-                found, total = found + int(hits.any(axis=1).sum()), total + len(truth)
-    outcome = f"found {found} of {total} known objects; {report}"
+            report = make_onnx(prepared, "demo", case.recipe, path)
+        built = f"built in {time.monotonic() - started:.0f} s" + (
+            f", only with {fallback}" if fallback else ""
+        )
+        with Detector(path, backend="tensorrt" if on_gpu else "cpu") as detector:
+            return f"{built}; {_find_known_objects(detector)}; {report}", _speed(
+                detector
+            ) if case.timed else None
+
+
+def _find_known_objects(detector: Detector) -> str:
+    """One frame at a time, and then with frames in flight, which must change nothing."""
+    frames, truths = zip(*built_in_scenes(_SCENES), strict=True)
+    alone = [detector(frame) for frame in frames]
+    found = sum(
+        int(
+            ((pairwise_iou(truth.xyxy, seen.xyxy) > 0.5) & (truth.class_id[:, None] == seen.class_id))
+            .any(1)
+            .sum()
+        )
+        for truth, seen in zip(truths, alone, strict=True)
+    )
+    total, conf = sum(map(len, truths)), detector.settings.conf
+    outcome = f"found {found} of {total} known objects"
     if found < total * _LEAST_RECALL:
         raise CheckError(outcome)
-    return outcome
+    for result, expected in zip(detector.stream(list(frames) * _LAPS), alone * _LAPS, strict=True):
+        before, now = ([observation(boxes, {}, conf)] for boxes in (expected, result.detections))
+        if faults := faults_in(compare(before, now, conf, "engine"), "fp32"):
+            raise CheckError(f"with several frames in flight, {'; '.join(faults)}")
+    return f"{outcome}, also with frames in flight"
+
+
+def _speed(detector: Detector) -> str:
+    frame, _ = next(scene_frames(count=1, size=_TIMED_SIZE))
+    (latency_ms,) = median_ms([detector.runtime], frame, _TIMED_SECONDS)
+    started = time.perf_counter()
+
+    def frames() -> Iterator[Frame]:
+        yield frame
+        while time.perf_counter() - started < _TIMED_SECONDS:
+            yield frame
+
+    rate = sum(1 for _ in detector.stream(frames())) / (time.perf_counter() - started)
+    return f"1080p frame to boxes in {latency_ms:.2f} ms; {rate:.0f} frames/s in flight; {detector.backend}"

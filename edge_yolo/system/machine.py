@@ -5,6 +5,7 @@ import importlib.util
 import re
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 ROOT = Path("/")
 OLDEST_L4T = (36, 4)  # JetPack 6.1, the first with TensorRT 10.3
@@ -31,6 +32,55 @@ def is_jetson() -> bool:
 
 def board_name() -> str:
     return _contents("proc/device-tree/model").strip("\0\n") or "Jetson"
+
+
+class PowerMode(NamedTuple):
+    number: int  # as `nvpmodel -m` takes it; boards number their modes differently
+    name: str
+
+
+def power_mode() -> PowerMode | None:
+    status = re.search(r"pmode:(\d+)", _contents("var/lib/nvpmodel/status"))
+    if not status:
+        return None
+    number = int(status[1])
+    return next((m for m in _power_modes() if m.number == number), PowerMode(number, f"mode {number}"))
+
+
+def fastest_power_mode() -> PowerMode | None:
+    """An uncapped mode, MAXN_SUPER before MAXN, and otherwise the one with most watts."""
+
+    def rank(mode: PowerMode) -> tuple[bool, bool, int]:
+        watts = re.search(r"(\d+)W", mode.name)
+        return "MAXN" in mode.name, "SUPER" in mode.name, int(watts[1]) if watts else 0
+
+    return max(_power_modes(), key=rank, default=None)
+
+
+def _power_modes() -> list[PowerMode]:
+    found = re.findall(r"(?m)^<\s*POWER_MODEL\s+ID=(\d+)\s+NAME=([^\s>]+)", _contents("etc/nvpmodel.conf"))
+    return [PowerMode(int(number), name) for number, name in found]
+
+
+def gpu_clock_folders() -> list[Path]:
+    """Orin's is 17000000.gpu or .ga10b. Thor's is gpu-gpc-0, beside gpu-nvd-0 for video."""
+    clocks = sorted(ROOT.glob("sys/class/devfreq/*"))
+    return [path for path in clocks if re.search(r"\.(gpu|ga10b)$|gpu-gpc", path.name)]
+
+
+def gpu_clock_range_mhz() -> tuple[int, int] | None:
+    """What a Jetson's governor may choose from. jetson_clocks makes the two equal."""
+    for folder in gpu_clock_folders():
+        low, high = (_contents(folder / name).strip() for name in ("min_freq", "max_freq"))
+        if low.isdecimal() and high.isdecimal():
+            return int(low) // 10**6, int(high) // 10**6
+    return None
+
+
+def available_memory_bytes() -> int:
+    """0 if it is not known."""
+    found = re.search(r"(?m)^MemAvailable:\s*(\d+) kB", _contents("proc/meminfo"))
+    return int(found[1]) * 1024 if found else 0
 
 
 def gpu_present() -> bool:
@@ -66,8 +116,8 @@ def has_module(name: str) -> bool:
     return name in sys.modules or importlib.util.find_spec(name) is not None
 
 
-def _contents(relative: str) -> str:
+def _contents(path: str | Path) -> str:
     try:
-        return (ROOT / relative).read_text("utf-8", "replace")
+        return (ROOT / path).read_text("utf-8", "replace")
     except OSError:
         return ""

@@ -42,11 +42,12 @@ def assert_real_engine(path, precision):
     assert plan[:4] == b"vtrt"
     assert int.from_bytes(plan[16:24], "little") == len(plan)  # TensorRT's own count: nothing is added or cut
     assert manifest["plan_sha256"] == hashlib.sha256(plan).hexdigest()
-    assert (manifest["version"], manifest["precision"], manifest["target"]["gpu"]) == (1, precision, None)
+    assert (manifest["version"], manifest["precision"], manifest["target"]["gpu"]) == (2, precision, None)
     assert manifest["target"]["tensorrt"].startswith("TensorRT-RTX 1.")
     assert manifest["check"]["subject"] == "onnx"
     assert manifest["check"]["matched"] > 0
     assert manifest["first_load_check"]["jpegs"]
+    assert manifest["fallback"] is None
 
 
 def edit_manifest(engine, **changes):

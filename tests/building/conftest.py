@@ -20,3 +20,18 @@ def rtx():
 def model(tmp_path):
     """A small YOLOv8 export of 96x128, fixed at one frame."""
     return save_export(tmp_path / "model.onnx", metadata={"names": "['a', 'b', 'c']"})
+
+
+@pytest.fixture
+def bugs(simulated_gpu, monkeypatch):
+    """Functions of a Build that the double of TensorRT calls in each build; see its _bugs.py."""
+    monkeypatch.setattr(simulated_gpu.tensorrt._bugs, "active", [])
+    return simulated_gpu.tensorrt._bugs.active
+
+
+@pytest.fixture
+def builds(bugs):
+    """Each build from now on."""
+    seen = []
+    bugs.append(seen.append)
+    return seen

@@ -11,6 +11,8 @@ import pytest
 import edge_yolo
 from edge_yolo.backends.gpu.engine import bindings
 from edge_yolo.building.check.images import built_in_frames
+from edge_yolo.media.images import write_image
+from tests.backends.backends import picture
 from tests.building.builds import assert_real_engine, manifest_of, run
 from tests.exports import save_export
 from tests.matching import rows_of, unmatched
@@ -81,6 +83,12 @@ def test_flags_choose_the_shapes(rtx, model, capsys, flags, batch, smallest, lar
     assert_real_engine(engine, "fp32")
     profile = manifest_of(engine)["profile"]
     assert (profile["batch"], profile["smallest"], profile["largest"]) == (batch, smallest, largest)
+    frames, sides = 1 if batch == 1 else -1, largest if smallest == largest else [-1, -1]
+    assert manifest_of(engine)["inputs"] == [
+        {"name": "images", "dtype": "float32", "shape": [frames, 3, *sides]}
+    ]
+    finest = [side // 8 for side in sides]
+    assert [frames, 3, *finest] in [output["shape"] for output in manifest_of(engine)["outputs"]]
 
 
 def test_the_script_is_the_command(rtx, model, tmp_path):
@@ -89,6 +97,17 @@ def test_the_script_is_the_command(rtx, model, tmp_path):
     assert (done.returncode, done.stdout) == (0, f"{engine}\n")
     assert "checked when it is first loaded" in done.stderr
     assert_real_engine(engine, "fp16")
+
+
+def test_a_manifest_holds_none_of_the_users_pixels(rtx, model, tmp_path):
+    checks = []
+    for seed in (1, 2):
+        write_image(tmp_path / "private.png", picture(seed=seed).planes[0])
+        checks.append(manifest_of(edge_yolo.build(model, check=tmp_path / "private.png")))
+    assert checks[0].pop("check") != checks[1].pop("check")  # a dozen figures, which come from the pictures
+    for manifest in checks:
+        del manifest["plan_sha256"]  # TensorRT's builds differ from run to run
+    assert checks[0] == checks[1]
 
 
 def test_a_real_plan_is_known_as_ours_without_its_manifest(rtx, model, capsys):
@@ -166,7 +185,7 @@ def test_a_manifest_never_overwrites_an_input(model, tmp_path, capsys):
         (["-o", "out.onnx"], "add --onnx-only"),
         (["-o", "model.onnx/out.engine"], "cannot be written"),
         (["--onnx-only", "-o", "out.engine"], "must end in .onnx"),
-        (["--fit", "wide"], "'wide' is not a size"),
+        (["--fit", "wide"], "fit is 'wide'; it must be"),
         (["--fit", "640x480", "--no-fit"], "contradict"),
         (["--imgsz", "100"], "multiples of 32"),
         (["--batch", "100000"], "from 1 to 256"),

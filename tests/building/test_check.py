@@ -111,7 +111,7 @@ def test_check_images_are_spread_over_a_long_source_and_shrunk(monkeypatch):
     ]
 
 
-def sighting(rows, heads=()):
+def observed(rows, heads=()):
     return Observation(
         np.array(rows, "<f4").tobytes(), 0.0, {"box": np.array(heads, "<f4").tobytes()} if heads else {}
     )
@@ -132,17 +132,17 @@ ROW = [(40 * n, 0, 40 * n + 30, 30, 0.9 - n / 100, 0) for n in range(25)]
     ids=["lost", "new", "another class", "just under the threshold", "duplicates"],
 )
 def test_boxes_are_counted_as_matched_lost_and_new(original, built, counts):
-    report = compare([sighting(original)], [sighting(built)], 0.25, "onnx")
+    report = compare([observed(original)], [observed(built)], 0.25, "onnx")
     assert (report.matched, report.lost, report.new) == counts
 
 
 @pytest.mark.parametrize(
     ("original", "built", "fault"),
     [
-        (sighting([]), sighting([]), "not one box matches"),
-        (sighting(ROW), sighting([(*row[:4], row[4] - 0.1, 0) for row in ROW]), "scores shift by 0.100"),
-        (sighting(ROW, [-2, 2]), sighting(ROW, [-1, 3]), "off by 50%"),
-        (sighting(ROW, [-2, 2]), sighting(ROW, [np.nan, 2]), "NaN"),
+        (observed([]), observed([]), "not one box matches"),
+        (observed(ROW), observed([(*row[:4], row[4] - 0.1, 0) for row in ROW]), "scores shift by 0.100"),
+        (observed(ROW, [-2, 2]), observed(ROW, [-1, 3]), "off by 50%"),
+        (observed(ROW, [-2, 2]), observed(ROW, [np.nan, 2]), "NaN"),
     ],
 )
 def test_each_measure_can_fail_alone(original, built, fault):

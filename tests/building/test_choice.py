@@ -100,7 +100,7 @@ def test_a_driver_older_than_tensorrt_and_nvcc_is_explained(simulated_gpu, model
     simulated_gpu.controls.driver_version = 12040
     with pytest.raises(SetupError, match=r"from CUDA 13\.0.*CUDA_HOME to a CUDA 12"):
         Detector(model, precision="fp32")
-    assert not list(empty_cache.rglob("*.cubin"))
+    assert not list(empty_cache.glob("kernels/*"))
     backend, findings = doctor(capsys)
     assert (backend, findings["nvcc"]["status"]) == (None, "problem")
     assert "error: 35" in findings["TensorRT"]["detail"]
@@ -109,9 +109,9 @@ def test_a_driver_older_than_tensorrt_and_nvcc_is_explained(simulated_gpu, model
     simulated_gpu.controls.driver_version = 0
     Detector(model, precision="fp32").close()
     simulated_gpu.controls.driver_version = 12040
-    for fit in (True, False):  # loading the cached engine, and building another
+    for batch in (1, 2):  # loading the cached engine, and building another
         with pytest.raises(SetupError, match=r"does not start.*580 or later"):
-            Detector(model, precision="fp32", fit=fit)
+            Detector(model, precision="fp32", batch=batch)
 
 
 def test_choosing_the_cpu_imports_no_gpu_package(model):
@@ -163,26 +163,52 @@ def test_the_report_names_no_user(tmp_path, monkeypatch, capsys, cache):
     assert "maria" not in report
 
 
-def test_the_self_test_runs_every_precision_and_post_stage(simulated_gpu, capsys):
-    backend, findings = doctor(capsys, "--self-test")
-    assert backend == "tensorrt"
-    # The plugin needs TensorRT's headers, which no package holds.
-    assert "fp16 plugin" in findings or "NvInferRuntime.h" in findings["plugin"]["detail"]
-    for post in ("kernel", "plugin") if "fp16 plugin" in findings else ("kernel",):
-        for precision in ("fp32", "fp16", "int8"):
-            assert findings[f"{precision} {post}"]["status"] == "ok"
-            assert "known objects" in findings[f"{precision} {post}"]["detail"]
+def power_files(names, mode, low_mhz):
+    modes = [f"< POWER_MODEL ID={number} NAME={name} >" for number, name in enumerate(names)]
+    return {
+        "etc/nvpmodel.conf": "\n".join(["# < POWER_MODEL ID=9 NAME=MAXN_SUPER >", *modes]),
+        "var/lib/nvpmodel/status": f"pmode:000{mode}",
+        "sys/class/devfreq/15480000.nvdec/min_freq": "115200000\n",
+        "sys/class/devfreq/15480000.nvdec/max_freq": "524800000\n",
+        "sys/class/devfreq/17000000.gpu/min_freq": f"{low_mhz}000000\n",
+        "sys/class/devfreq/17000000.gpu/max_freq": "918000000\n",
+    }
 
 
-def test_the_self_test_reports_a_gpu_that_computes_nothing(simulated_gpu, monkeypatch, capsys):
-    monkeypatch.setattr("edge_yolo.doctor.self_test.PRECISIONS", ("fp32",))
-    monkeypatch.setattr(simulated_gpu.tensorrt.IExecutionContext, "execute_async_v3", lambda *_: True)
-    finding = doctor(capsys, "--self-test")[1]["fp32 kernel"]
-    assert finding["status"] == "problem"
-    assert "fails its check" in finding["detail"]
+@pytest.mark.parametrize(
+    ("names", "advice"),
+    [
+        (["15W", "25W", "MAXN_SUPER"], "-m 2 (MAXN_SUPER)"),
+        (["MAXN", "MODE_15W", "MODE_30W", "MODE_50W"], "-m 0 (MAXN)"),
+        (["15W", "7W"], "-m 0 (15W)"),
+    ],
+    ids=["Orin Nano Super", "AGX Orin", "Orin Nano"],
+)
+def test_doctor_advises_the_boards_own_fastest_mode(pretend, capsys, names, advice):
+    pretend(None, (), JETSON | power_files(names, 1, 306))
+    row = doctor(capsys)[1]["power"]
+    assert (row["status"], row["detail"]) == ("ok", f"{names[1]}; GPU clock varies from 306 to 918 MHz")
+    assert row["fix"].endswith(f"sudo nvpmodel {advice}, then sudo jetson_clocks")
 
 
-def test_with_no_gpu_the_self_test_says_that_it_ran_on_the_cpu(pretend, monkeypatch, capsys):
-    pretend(None)
-    monkeypatch.setattr("edge_yolo.doctor.self_test.PRECISIONS", ("fp16",))
-    assert doctor(capsys, "--self-test")[1]["fp16 on the CPU"]["status"] == "ok"
+def test_a_board_at_full_speed_gets_no_advice_and_a_container_no_row(pretend, capsys):
+    pretend(None, (), JETSON)
+    assert "power" not in doctor(capsys)[1]
+    pretend(None, (), power_files(["15W", "25W", "MAXN_SUPER"], 2, 918))
+    row = doctor(capsys)[1]["power"]
+    assert (row["detail"], row["fix"]) == (
+        "MAXN_SUPER, this board's fastest mode; GPU clock held at 918 MHz",
+        None,
+    )
+
+
+@pytest.mark.parametrize(("release", "status"), [("11.5", "problem"), ("11.7", "ok"), ("12.0", "ok")])
+def test_an_nvcc_too_old_for_the_kernels_is_a_problem(
+    simulated_gpu, tmp_path, monkeypatch, capsys, release, status
+):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/nvcc").write_text(f"#!/bin/sh\necho 'Cuda compilation tools, release {release}, V1'")
+    (tmp_path / "bin/nvcc").chmod(0o755)
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    row = doctor(capsys)[1]["nvcc"]
+    assert (row["status"], "11.7 or later" in (row["fix"] or "")) == (status, status == "problem")

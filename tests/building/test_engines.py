@@ -1,7 +1,10 @@
 """Building for a GPU, the engine cache and engine files, on the simulated GPU."""
 
+import shutil
 import subprocess
 import sys
+from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -10,11 +13,11 @@ import pytest
 import edge_yolo
 from edge_yolo import CheckError, Detector
 from edge_yolo.backends.gpu.cuda.device import Device
-from edge_yolo.backends.gpu.engine.bindings import logger
+from edge_yolo.backends.gpu.engine.execution import Engine
 from edge_yolo.building import build as int8_speed
-from edge_yolo.building import engine as making
 from edge_yolo.building.check.images import built_in_frames
-from edge_yolo.core.files import sha256
+from edge_yolo.core import cache
+from edge_yolo.system import machine
 from tests.building.builds import edit_manifest, manifest_of, pair, run, trtexec
 from tests.exports import save_export
 from tests.matching import rows_of, unmatched
@@ -23,27 +26,16 @@ pytestmark = pytest.mark.usefixtures("simulated_gpu")
 PICTURE = next(built_in_frames()).planes[0]
 
 
-def assert_same_boxes(engine, model, fit=True, **options):
-    with Detector(engine, **options) as on_gpu, Detector(model, backend="cpu", fit=fit, **options) as on_cpu:
+def assert_same_boxes(engine, model, fit=True, gpu=(), **options):
+    with (
+        Detector(engine, **options, **dict(gpu)) as on_gpu,
+        Detector(model, backend="cpu", fit=fit, **options) as on_cpu,
+    ):
         assert "TensorRT" in on_gpu.backend
         found, expected = on_gpu(PICTURE), on_cpu(PICTURE)
     assert len(expected)
     assert found.names == expected.names
     assert unmatched(rows_of(found), rows_of(expected), 0.1, 1e-4) == ([], [])
-
-
-def spy_on_builds(monkeypatch, tensorrt, refuse=lambda network: False):
-    """The flags of each build from now on."""
-    builds, real = [], tensorrt.Builder.build_serialized_network
-
-    def build(self, network, config):
-        builds.append({flag.name for flag in tensorrt.BuilderFlag if config.get_flag(flag)})
-        if refuse(network):
-            return logger().log(tensorrt.ILogger.Severity.ERROR, "Could not find any implementation")
-        return real(self, network, config)
-
-    monkeypatch.setattr(tensorrt.Builder, "build_serialized_network", build)
-    return builds
 
 
 def refusal(capsys, engine, *flags):
@@ -85,9 +77,10 @@ def test_running_an_engine_needs_no_nvcc_no_cache_and_no_import_of_onnx(simulate
     assert (done.returncode, done.stdout) == (0, "[]\n"), done.stderr
 
 
-def test_the_cache_is_keyed_on_content_options_version_and_gpu(simulated_gpu, model, tmp_path, monkeypatch):
+def test_the_cache_is_keyed_on_content_options_version_and_gpu(
+    simulated_gpu, model, tmp_path, monkeypatch, builds
+):
     save_export(model, seed=11)
-    builds = spy_on_builds(monkeypatch, simulated_gpu.tensorrt)
 
     def builds_anew(path=model, **options):
         before = len(builds)
@@ -100,7 +93,7 @@ def test_the_cache_is_keyed_on_content_options_version_and_gpu(simulated_gpu, mo
     assert not builds_anew(renamed, conf=0.5)
     with Detector(model, precision="fp32", names=["x", "y", "z"]) as named:
         assert (named.spec.labels, len(builds)) == (("x", "y", "z"), 1)
-    for options in ({"precision": None}, {"batch": 2}, {"fit": "1920x960"}, {"imgsz": 64}):
+    for options in ({"precision": None}, {"batch": 2}, {"fit": "1920x960", "batch": 3}, {"imgsz": 64}):
         assert builds_anew(**options)
     save_export(model, seed=12)
     assert builds_anew()
@@ -110,13 +103,15 @@ def test_the_cache_is_keyed_on_content_options_version_and_gpu(simulated_gpu, mo
     assert builds_anew()
 
 
-def test_a_damaged_cached_engine_is_built_again(model, empty_cache, caplog):
+@pytest.mark.parametrize("damaged", [b"ftrt", b"stride_xy"], ids=["plan", "spec"])
+def test_a_damaged_cached_engine_is_built_again(model, empty_cache, caplog, damaged):
     Detector(model, precision="fp32").close()
-    (cached,) = empty_cache.glob("engines/*.engine")
+    (cached,) = (file for file in empty_cache.glob("engines/*") if not file.suffix)
     whole = cached.read_bytes()
-    cached.write_bytes(whole[:1000])
+    at = whole.rindex(damaged) + len(damaged) + 3
+    cached.write_bytes(whole[:at] + bytes([whole[at] ^ 16]) + whole[at + 1 :])
     Detector(model, precision="fp32").close()
-    assert "built again" in caplog.text
+    assert "made again" in caplog.text
     assert cached.read_bytes() == whole
 
 
@@ -134,70 +129,79 @@ def test_kernel_timings_carry_over_and_damaged_ones_are_dropped(model, empty_cac
     for _ in range(2):
         edge_yolo.build(model, precision="fp32")
     (timings,) = empty_cache.glob("timings/*")
-    assert timings.read_bytes() == b"timings.."  # the double adds a dot in each build
+    assert cache.read_verified(timings) == b"timings.."  # the double adds a dot in each build
     timings.write_bytes(b"rubbish")
     edge_yolo.build(model, precision="fp32")
-    assert timings.read_bytes() == b"timings."
+    assert cache.read_verified(timings) == b"timings."
 
 
-@pytest.mark.parametrize(("precision", "flags"), [("fp16", {"FP16"}), ("int8", {"FP16", "INT8"})])
-def test_a_refused_build_is_retried_weakly_typed(
-    simulated_gpu, tmp_path, monkeypatch, caplog, precision, flags
-):
-    builds = spy_on_builds(monkeypatch, simulated_gpu.tensorrt, lambda network: network._strongly_typed)
-    monkeypatch.setattr("edge_yolo.building.build.note_int8_speed", lambda *_: None)
-    engine = edge_yolo.build("demo", tmp_path, precision=precision)
-    assert builds == [{"TF32"}, {"TF32", *flags}]
-    assert manifest_of(engine)["weakly_typed"]
-    assert "Could not find any implementation. Trying a weakly typed build" in caplog.text
+def test_a_cached_engine_for_every_shape_serves_in_place_of_a_static_one(model, empty_cache, builds):
+    Detector(model, precision="fp32").close()
+    for fit in ("640x360", False):
+        assert_same_boxes(model, model, fit=fit, gpu={"fit": fit, "precision": "fp32"})
+    assert len(builds) == 1
 
 
-def test_fp32_is_built_without_tf32_and_is_never_retried(simulated_gpu, engine, model, monkeypatch, capsys):
-    before, builds = pair(engine), spy_on_builds(monkeypatch, simulated_gpu.tensorrt, lambda network: True)
-    assert run("build", model, "--precision", "fp32") == 2
-    assert "Could not find any implementation" in capsys.readouterr().err
-    assert (builds, pair(engine)) == ([set()], before)
+def test_a_cached_engine_does_not_outlive_the_code_that_made_it(model, empty_cache, builds, monkeypatch):
+    for code in ("before a fix", "before a fix", "after it"):
+        monkeypatch.setattr(cache, "code_digest", lambda code=code: code)
+        Detector(model, precision="fp32").close()
+    assert len(builds) == 2
+
+
+def test_a_full_cache_does_not_waste_a_build(model, empty_cache, monkeypatch, caplog):
+    monkeypatch.setattr(cache.Entry, "write", lambda *_: False)
+    assert_same_boxes(model, model, gpu={"precision": "fp32"})
+    assert "the next start will build the engine again" in caplog.text
+
+
+def test_the_workspace_is_capped_only_where_the_gpu_shares_ram(simulated_gpu, model, builds, monkeypatch):
+    monkeypatch.setattr(machine, "_contents", {"proc/meminfo": "MemAvailable:  4194304 kB"}.get)
+    monkeypatch.setattr(machine, "is_jetson", lambda: False)
+    for simulated_gpu.controls.integrated in (0, 1):
+        edge_yolo.build(model, precision="fp32")
+    assert [build.workspace_limit for build in builds] == [None, 2**30]
+
+
+def test_the_manifest_lists_the_engines_own_tensors(model):
+    engine = edge_yolo.build(model, imgsz=256, fit="1920x1080")
+    with closing(Engine(engine.read_bytes(), Device())) as loaded:
+        real = [(t.name, t.dtype.name, list(t.shape)) for t in (loaded.input, *loaded.outputs)]
+    manifest = manifest_of(engine)
+    assert [tuple(tensor.values()) for tensor in manifest["inputs"] + manifest["outputs"]] == real
+    assert real[0] == ("images", "float16", [1, 3, 160, 256])
+
+
+def test_a_build_says_which_engine_it_replaces(engine, model, caplog):
+    assert "replace" not in caplog.text
+    edge_yolo.build(model)
+    (said,) = (record for record in caplog.records if "will replace it" in record.message)
+    assert said.levelname == "WARNING"
+    assert "FP32 engine of model.onnx" in said.message
 
 
 def test_int8_is_timed_against_fp16(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(int8_speed, "_ROUNDS", 1)
-    measure = int8_speed._median_ms
+    measure = int8_speed.median_ms
 
-    def as_if_equal(backends):
-        assert all(taken > 0 for taken in measure(backends))
+    def as_if_equal(*given):
+        assert all(taken > 0 for taken in measure(*given))
         return [2.0, 2.0]
 
-    monkeypatch.setattr(int8_speed, "_median_ms", as_if_equal)
+    monkeypatch.setattr(int8_speed, "median_ms", as_if_equal)
     assert manifest_of(edge_yolo.build("demo", tmp_path, precision="int8"))["precision"] == "int8"
     assert "INT8 is no faster than FP16 on this GPU (2.00 ms against 2.00 ms" in caplog.text
 
 
-def miscompiled(plan):
-    """A plan of the double's, with the first layer's red and blue weights swapped."""
-    header, _, content = plan[28:].partition(b"\0")
-    proto = onnx.load_model_from_string(content)
-    first = next(node for node in proto.graph.node if node.op_type == "Conv")
-    (weights,) = (tensor for tensor in proto.graph.initializer if tensor.name == first.input[1])
-    weights.raw_data = onnx.numpy_helper.to_array(weights)[:, ::-1].tobytes()
-    return plan[:28] + header + b"\0" + proto.SerializeToString()
-
-
-def test_an_engine_that_tensorrt_got_wrong_is_not_saved(engine, model, monkeypatch, capsys):
-    before, build_plan = pair(engine), making.build_plan
-    monkeypatch.setattr(
-        making, "build_plan", lambda *job: making.Built(miscompiled(build_plan(*job).plan), False)
-    )
-    assert run("build", model) == 1
-    assert "the FP16 engine fails its check" in capsys.readouterr().err
-    assert pair(engine) == before
+def built_with_no_gpu(model, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("edge_yolo.building.build.device_for_building", lambda: None)
+        return edge_yolo.build(model, imgsz=160)
 
 
 @pytest.fixture
 def unchecked(simulated_gpu, model, monkeypatch):
-    """As if built with no GPU."""
-    with monkeypatch.context() as patch:
-        patch.setattr("edge_yolo.building.build.device_for_building", lambda: None)
-        return edge_yolo.build(model, imgsz=160)
+    return built_with_no_gpu(model, monkeypatch)
 
 
 def test_an_engine_built_with_no_gpu_is_checked_at_its_first_load_only(simulated_gpu, unchecked, caplog):
@@ -212,12 +216,26 @@ def test_an_engine_built_with_no_gpu_is_checked_at_its_first_load_only(simulated
     assert pair(unchecked) == before
 
 
-def test_an_engine_that_fails_its_first_load_fails_every_time(unchecked):
-    unchecked.write_bytes(miscompiled(unchecked.read_bytes()))
-    edit_manifest(unchecked, plan_sha256=sha256(unchecked.read_bytes()))
+def test_an_engine_that_fails_its_first_load_fails_every_time(model, monkeypatch, bugs):
+    bugs.append(lambda build: build.miscompile())
+    engine = built_with_no_gpu(model, monkeypatch)
     for _ in range(2):
-        with pytest.raises(CheckError, match="engine fails its check"):
-            Detector(unchecked)
+        with pytest.raises(CheckError, match=r"engine fails its check.*TensorRT miscompiled it"):
+            Detector(engine)
+
+
+def test_a_version_1_manifest_is_still_checked_on_its_own_pictures(tmp_path, monkeypatch, caplog):
+    v1 = Path(__file__).parents[1] / "stored/v1"
+    with monkeypatch.context() as patch:
+        patch.setattr("edge_yolo.building.build.device_for_building", lambda: None)
+        engine = edge_yolo.build(v1 / "prepared.onnx", tmp_path)
+    plan = {key: manifest_of(engine)[key] for key in ("plan_sha256", "target")}
+    del plan["target"]["multiprocessors"]
+    shutil.copy(v1 / "manifest.json", f"{engine}.json")
+    edit_manifest(engine, **plan)
+    caplog.clear()
+    Detector(engine).close()
+    assert "the FP16 engine passes its check" in caplog.text
 
 
 @pytest.mark.parametrize("family", ["yolov5", "yolov8"])
@@ -262,6 +280,15 @@ def test_an_engine_from_another_gpu_names_both(engine, capsys):
     assert all(part in message for part in ("Tesla T4", Device().name, "edge-yolo build"))
 
 
+def test_two_modules_of_one_name_are_told_apart_where_the_manifest_can(engine, capsys):
+    here = manifest_of(engine)["target"]
+    edit_manifest(engine, target=here | {"multiprocessors": 16})
+    message = refusal(capsys, engine)
+    assert all(part in message for part in ("16 SMs", "8 SMs", "edge-yolo build"))
+    edit_manifest(engine, version=1, target={key: here[key] for key in ("tensorrt", "gpu")})
+    Detector(engine).close()
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
@@ -271,7 +298,7 @@ def test_an_engine_from_another_gpu_names_both(engine, capsys):
             lambda plan, manifest: manifest.write_text(manifest.read_text()[:-99]),
             "not a whole edge-yolo manifest",
         ),
-        (lambda plan, manifest: manifest.write_text('{"version": 2, "other": "layout"}'), "newer edge-yolo"),
+        (lambda plan, manifest: manifest.write_text('{"version": 3, "other": "layout"}'), "newer edge-yolo"),
         (lambda plan, manifest: (manifest.unlink(), plan.write_bytes(b"")), "it is empty"),
         (lambda plan, manifest: (manifest.unlink(), plan.write_text("<html>")), "not a TensorRT engine"),
         (lambda plan, manifest: plan.unlink(), "No such file"),

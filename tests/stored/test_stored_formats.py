@@ -1,4 +1,4 @@
-"""Files as version 1 of each format wrote them. They must open whole for ever, so never make them again."""
+"""Files as each version of each format wrote them. They must open whole for ever: never make them again."""
 
 import json
 from pathlib import Path
@@ -6,11 +6,13 @@ from pathlib import Path
 import cv2
 import msgspec
 import numpy as np
+import pytest
 
 from edge_yolo import Detector
 from edge_yolo.backends.gpu.engine.manifest import Manifest
 from edge_yolo.profiling.figures import read_earlier
-from edge_yolo.service.config import read_pipeline
+from edge_yolo.service.config import read_config
+from edge_yolo.service.document import Document
 from tests.exports import save_export
 from tests.matching import rows_of, unmatched
 
@@ -38,15 +40,18 @@ def test_a_prepared_model_and_a_spec_give_the_same_boxes(tmp_path):
         assert unmatched(rows_of(stored(FRAME)), rows_of(fresh(FRAME)), 0.01, 1e-4) == ([], [])
 
 
-def test_a_manifest():
-    read = json.loads(msgspec.json.encode(Manifest.read(V1 / "manifest.json")))
-    assert holds(read, json.loads((V1 / "manifest.json").read_text()))
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_manifest(version):
+    path = V1.with_name(f"v{version}") / "manifest.json"
+    stored = json.loads(path.read_text())
+    assert stored["version"] == version
+    assert holds(json.loads(msgspec.json.encode(Manifest.read(path))), stored)
 
 
 def test_a_pipeline(monkeypatch):
     for name in ("CAMERA_PASSWORD", "MQTT_PASSWORD"):
         monkeypatch.setenv(name, "secret")
-    pipeline, _ = read_pipeline(V1 / "pipeline.yaml")
+    pipeline = read_config(Document.read(V1 / "pipeline.yaml"))
     assert [camera.name for camera in pipeline.cameras] == ["gate", "workshop", "bench"]
     assert (pipeline.cameras[0].zones[0].name, pipeline.sinks.video.keep) == ("driveway", 144)
 

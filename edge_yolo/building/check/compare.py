@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from edge_yolo.backends.gpu.engine.manifest import CheckReport, Observation
-from edge_yolo.building.check.sight import boxes_of
+from edge_yolo.building.check.observe import boxes_of
 from edge_yolo.ops.fields import Floats
 from edge_yolo.ops.nms import pairwise_iou
 
@@ -34,7 +34,7 @@ _INT8_LIMITS = Limits(changed=0.15, score_shift=0.06, overlap=0.85, head_error=0
 
 def threshold_for(expected: Sequence[Observation], conf: float) -> float:
     """The score from which boxes are compared: `conf`, or less where the original finds too few."""
-    scores = np.sort(np.concatenate([boxes_of(sighting)[:, 4] for sighting in expected]))
+    scores = np.sort(np.concatenate([boxes_of(observation)[:, 4] for observation in expected]))
     return min(conf, float(scores[-_FEWEST_BOXES:][0])) if len(scores) else conf
 
 
@@ -63,7 +63,7 @@ def compare(
     return CheckReport(
         subject=subject,
         images=len(expected),
-        found=sum(int((boxes_of(sighting)[:, 4] > conf).sum()) for sighting in expected),
+        found=sum(int((boxes_of(observation)[:, 4] > conf).sum()) for observation in expected),
         threshold=threshold,
         matched=len(shifts),
         lost=lost,
@@ -130,8 +130,10 @@ def _head_error(expected: Sequence[Observation], seen: Sequence[Observation]) ->
     errors = []
     for kind in expected[0].heads.keys() & seen[0].heads.keys():
         original, built = (
-            np.frombuffer(b"".join(sighting.heads[kind] for sighting in sightings), "<f4").astype(np.float64)
-            for sightings in (expected, seen)
+            np.frombuffer(b"".join(observation.heads[kind] for observation in observations), "<f4").astype(
+                np.float64
+            )
+            for observations in (expected, seen)
         )
         error = math.sqrt(np.mean(np.square(built - original))) / max(float(original.std()), _LEAST_SPREAD)
         errors.append(error if error < _UNUSABLE else _UNUSABLE)

@@ -10,7 +10,6 @@ from edge_yolo.core.files import PathLike
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.spec import InputSpec
 from edge_yolo.media.scene import scene_frames
-from edge_yolo.ops.colour import to_bgr
 from edge_yolo.ops.geometry import place
 
 MOST_CHECKED = 32
@@ -52,4 +51,4 @@ def check_frames(source: PathLike | None, spec: InputSpec) -> list[Frame]:
 
 def _shrunk(frame: Frame, spec: InputSpec) -> Frame:
     at = place(spec, frame.size, spec.size)
-    return Frame((to_bgr(frame, min(frame.size, (at.height, at.width), key=math.prod)).copy(),))
+    return Frame((frame.bgr(min(frame.size, (at.height, at.width), key=math.prod)),))

@@ -2,33 +2,37 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
 
+from edge_yolo.backends.gpu.backend import GpuBackend
 from edge_yolo.backends.gpu.engine.manifest import CheckReport, Manifest, Observation, StoredCheck, Target
 from edge_yolo.backends.gpu.engine.shape_profile import Profile
 from edge_yolo.building.check.compare import compare, faults_in, floor_for
-from edge_yolo.building.check.sight import boxes_of, sight_engine, sight_onnx
-from edge_yolo.core.errors import CheckError, InputError, ModelError
-from edge_yolo.core.files import cache_folder, write_whole
+from edge_yolo.building.check.images import check_frames
+from edge_yolo.building.check.observe import KERNELS_ADVICE, observe_engine, observe_onnx
+from edge_yolo.core.cache import Entry
+from edge_yolo.core.errors import CheckError, ModelError
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.log import log
 from edge_yolo.core.spec import ModelSpec
+from edge_yolo.ops.letterbox import letterbox
 
 if TYPE_CHECKING:
-    from edge_yolo.backends.gpu.backend import GpuBackend
     from edge_yolo.models.model import Model
 
-_STORED_IMAGES = 4
-_ADVICE = {
+_CONVERSION_ADVICE = {
     "int8": "Calibrate on more images like those that it will see, or use --precision fp16.",
     "fp16": "Pass real images to --check, so that layers which overflow are found, or use --precision fp32.",
     "fp32": "Run edge-yolo doctor --self-test, and report a bug with what it prints.",
 }
+
+
+class WrongEngineError(CheckError):
+    """An engine's own outputs are wrong. The caller adds the cause, and what to do."""
 
 
 class SelfCheck:
@@ -37,60 +41,96 @@ class SelfCheck:
     def __init__(
         self, onnx: bytes, spec: ModelSpec, profile: Profile, frames: Sequence[Frame], origin: object
     ) -> None:
-        self._onnx, self._spec, self._profile = onnx, spec, profile
-        self._frames, self._origin = frames, origin
+        self._profile, self._frames, self._origin = profile, frames, origin
         self._conf = spec.defaults.conf
-        self._expected = sight_onnx(onnx, spec, profile, frames, floor=0.0)
+        self._expected = observe_onnx(onnx, spec, profile, frames, floor=0.0)
         self._floor = floor_for(self._expected, self._conf)
 
     def compare_onnx(self, model: "Model", most_images: int | None = None) -> CheckReport:
         """The figures, with no verdict."""
         step = math.ceil(len(self._frames) / most_images) if most_images else 1
-        seen = sight_onnx(model.to_bytes(), model.spec, self._profile, self._frames[::step], self._floor)
+        seen = observe_onnx(model.to_bytes(), model.spec, self._profile, self._frames[::step], self._floor)
         return compare(self._expected[::step], seen, self._conf, "onnx")
 
     def check_onnx(self, model: "Model", precision: str) -> CheckReport:
-        from edge_yolo.building.check.overflow import overflow_faults
+        from edge_yolo.building.precision.ranges import overflowing
+        from edge_yolo.models.onnx.network import Network
 
-        overflows = overflow_faults(model, self._profile, self._frames)
-        return _verdict(self.compare_onnx(model), precision, self._origin, overflows)
+        spec, report = model.spec.input, self.compare_onnx(model)
+        pictures = (letterbox(f, spec, self._profile.size_for(spec, f.size))[0] for f in self._frames)
+        overflows = [
+            f"the tensor {name!r} overflows FP16" for name in overflowing(Network(model.proto), pictures)
+        ]
+        if faults := [*overflows[:1], *faults_in(report, precision)]:
+            failure = _failure(report, precision, faults)
+            raise CheckError(f"{self._origin}: {failure} {_CONVERSION_ADVICE[precision]}")
+        return _passed(report, precision)
 
-    def check_engine(self, backend: "GpuBackend", precision: str, post: str) -> CheckReport:
-        seen = sight_engine(backend, self._profile, self._frames, self._floor, raw_heads=post == "kernel")
-        return _verdict(compare(self._expected, seen, self._conf, "engine"), precision, self._origin)
+    def check_engine(self, backend: GpuBackend, precision: str) -> CheckReport:
+        return _check_engine(backend, self._profile, self._frames, self._expected, self._conf, precision)
 
-    def stored(self) -> StoredCheck:
-        """The pictures with most to see, as small JPEGs, and the original's results on those very JPEGs."""
-        richest = np.argsort([-boxes_of(sighting)[:, 4].sum() for sighting in self._expected], kind="stable")
-        jpegs = tuple(
-            cv2.imencode(".jpg", self._frames[index].planes[0], [cv2.IMWRITE_JPEG_QUALITY, 80])[1].tobytes()
-            for index in richest[:_STORED_IMAGES]
-        )
-        return StoredCheck(
-            jpegs, tuple(sight_onnx(self._onnx, self._spec, self._profile, _decoded(jpegs), 0.0))
-        )
+
+def stored_check(model: "Model", profile: Profile) -> StoredCheck:
+    """For an engine built with no GPU. A manifest travels, so the pictures are built-in ones, never a user's.
+
+    The results are those of the graph that TensorRT gets. That has passed on the user's pictures, and an
+    INT8 one need not match the original on pictures that it was not calibrated for.
+    """
+    jpegs = tuple(
+        cv2.imencode(".jpg", frame.planes[0], [cv2.IMWRITE_JPEG_QUALITY, 80])[1].tobytes()
+        for frame in check_frames(None, model.spec.input)
+    )
+    return StoredCheck(
+        jpegs, tuple(observe_onnx(model.to_bytes(), model.spec, profile, _decoded(jpegs), 0.0))
+    )
 
 
 def first_load_is_due(manifest: Manifest, machine: Target) -> bool:
-    return manifest.first_load_check is not None and not _receipt(manifest, machine).exists()
+    return manifest.first_load_check is not None and _receipt(manifest, machine).read() is None
 
 
-def check_first_load(backend: "GpuBackend", manifest: Manifest, machine: Target, path: Path) -> None:
-    """For an engine built with no GPU. A pass is noted in the cache, since `path` may be read-only."""
-    assert manifest.first_load_check
-    expected: Sequence[Observation] = manifest.first_load_check.expected
-    conf, frames = manifest.spec.defaults.conf, _decoded(manifest.first_load_check.jpegs)
+def check_first_load(backend: GpuBackend, manifest: Manifest, machine: Target, path: Path) -> None:
+    """A pass is noted in the cache, since `path` may be read-only."""
+    stored, conf = manifest.first_load_check, manifest.spec.defaults.conf
+    assert stored
     log.info("%s has not run on this GPU before, so it is checked now", path)
-    seen = sight_engine(
-        backend, manifest.profile, frames, floor_for(expected, conf), manifest.post == "kernel"
-    )
-    report = _verdict(compare(expected, seen, conf, "engine"), manifest.precision, path)
-    with suppress(InputError):  # with no cache, the check merely runs again next time
-        write_whole(_receipt(manifest, machine), f"{report}\n".encode())
+    try:
+        report = _check_engine(
+            backend, manifest.profile, _decoded(stored.jpegs), stored.expected, conf, manifest.precision
+        )
+    except WrongEngineError as error:
+        raise CheckError(
+            f"{path}: {error} Its graph passed on ONNX Runtime, so TensorRT miscompiled it. Run edge-yolo "
+            "build on this machine, where it can try other ways to build it."
+        ) from None
+    _receipt(manifest, machine).write(str(report).encode())
 
 
-def _receipt(manifest: Manifest, machine: Target) -> Path:
-    return cache_folder("checked") / f"{manifest.plan_sha256[:32]}-{machine.digest}"
+def _check_engine(
+    backend: GpuBackend,
+    profile: Profile,
+    frames: Sequence[Frame],
+    expected: Sequence[Observation],
+    conf: float,
+    precision: str,
+) -> CheckReport:
+    def faults_between(first: Sequence[Observation], second: Sequence[Observation]) -> list[str]:
+        return faults_in(compare(first, second, conf, "engine"), precision)
+
+    whole, alone = observe_engine(backend, profile, frames, floor_for(expected, conf))
+    report = compare(expected, whole, conf, "engine")
+    if not (faults := faults_in(report, precision)):
+        return _passed(report, precision)
+    if alone and not faults_between(expected, alone) and faults_between(alone, whole):
+        raise CheckError(
+            f"The engine is right, but the GPU's letterbox, decode or NMS is not: {'; '.join(faults)}. "
+            f"{KERNELS_ADVICE}"
+        )
+    raise WrongEngineError(_failure(report, precision, faults))
+
+
+def _receipt(manifest: Manifest, machine: Target) -> Entry:
+    return Entry("checked", [manifest.plan_sha256.encode(), str(machine).encode()])
 
 
 def _decoded(jpegs: Sequence[bytes]) -> list[Frame]:
@@ -102,14 +142,17 @@ def _decoded(jpegs: Sequence[bytes]) -> list[Frame]:
     return list(map(Frame.from_array, pictures))
 
 
-def _verdict(report: CheckReport, precision: str, origin: object, known: Sequence[str] = ()) -> CheckReport:
-    subject = f"{precision.upper()} {'engine' if report.subject == 'engine' else 'ONNX'}"
-    if faults := [*known, *faults_in(report, precision)]:
-        raise CheckError(
-            f"{origin}: the {subject} fails its check against the original model: {'; '.join(faults)}. "
-            f"({report}.) {_ADVICE[precision]}"
-        )
-    log.info("the %s passes its check: %s", subject, report)
+def _subject(report: CheckReport, precision: str) -> str:
+    return f"the {precision.upper()} {'engine' if report.subject == 'engine' else 'ONNX'}"
+
+
+def _failure(report: CheckReport, precision: str, faults: Sequence[str]) -> str:
+    subject = _subject(report, precision)
+    return f"{subject} fails its check against the original model: {'; '.join(faults)}. ({report}.)"
+
+
+def _passed(report: CheckReport, precision: str) -> CheckReport:
+    log.info("%s passes its check: %s", _subject(report, precision), report)
     if not report.found:
         log.info("the model finds nothing in these images, so its top candidates and raw heads were compared")
     return report

@@ -13,7 +13,6 @@ from edge_yolo.backends.gpu.engine.shape_profile import Profile
 from edge_yolo.building.check.compare import changed_share, faults_in
 from edge_yolo.building.check.images import built_in_frames, check_frames, frames_in
 from edge_yolo.building.check.verdict import SelfCheck
-from edge_yolo.building.input_shapes import with_kernel_shapes
 from edge_yolo.building.precision.half import halved, is_halved, layer_name, with_half_scales
 from edge_yolo.building.precision.prequantised import (
     WAY_OUT,
@@ -25,6 +24,7 @@ from edge_yolo.building.precision.prequantised import (
 from edge_yolo.building.precision.quantise import input_limits, quantisable, quantised
 from edge_yolo.building.precision.ranges import Ranges, measure
 from edge_yolo.building.recipe import Recipe
+from edge_yolo.building.tensorrt_graph import with_kernel_shapes
 from edge_yolo.core.errors import CheckError, InputError, ModelError
 from edge_yolo.core.files import PathLike
 from edge_yolo.core.frame import Frame

@@ -65,6 +65,14 @@ def measure(
     return Ranges(seen, dict(zip(floats, peaks.tolist(), strict=True)), counts)
 
 
+def overflowing(network: Network, pictures: Iterable[NDArray[np.float32]]) -> list[str]:
+    """The FP16 tensors that pass its limit. ONNX Runtime may compute them in FP32, which hides that."""
+    types = element_types(network)
+    halves = [name for name in network.producer if types.get(name) == onnx.TensorProto.FLOAT16]
+    peaks = measure(network, pictures).peaks if halves else {}
+    return [name for name in halves if peaks.get(name, 0) > float(np.finfo(np.float16).max)]
+
+
 def _peak_probe(name: str) -> list[onnx.NodeProto]:
     """Widened first, so that a value past FP16's limit is read as it is."""
     return [

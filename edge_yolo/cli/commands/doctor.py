@@ -10,6 +10,7 @@ from typer import Option
 
 from edge_yolo.cli.output import json_text, print_result, printable
 from edge_yolo.core.errors import CheckError
+from edge_yolo.core.log import log
 
 if TYPE_CHECKING:
     from edge_yolo.doctor.installation import Finding
@@ -28,7 +29,7 @@ def command(
     json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     self_test: Annotated[
         bool,
-        Option("--self-test", help="Also build and run the demo model in every precision and post stage."),
+        Option("--self-test", help="Also build, check and time a small model in each precision."),
     ] = False,
 ) -> None:
     """Show what is installed, what is missing, and the fix."""
@@ -36,20 +37,31 @@ def command(
 
     from edge_yolo.doctor.installation import backend_for_auto, examine
 
-    findings = examine()
+    findings: list[Finding] = []
+
+    def show(finding: "Finding") -> None:
+        findings.append(msgspec.structs.replace(finding, detail=_anonymous(finding.detail)))
+        if not json:
+            print_result(_lines(findings[-1]))
+
+    for finding in examine():
+        show(finding)
     backend = backend_for_auto(findings)
-    can_test = backend and all(f.status == "ok" for f in findings if f.name in _SELF_TEST_NEEDS)
-    if self_test and can_test:
+    if self_test and backend and all(f.status == "ok" for f in findings if f.name in _SELF_TEST_NEEDS):
+        from edge_yolo.doctor.self_test import expected_duration
         from edge_yolo.doctor.self_test import self_test as run_self_test
 
-        findings += run_self_test()
-    findings = [msgspec.structs.replace(finding, detail=_anonymous(finding.detail)) for finding in findings]
+        log.info("%s", expected_duration())
+        for finding in run_self_test():
+            show(finding)
+            if json:  # stdout holds one document, which can only come last
+                log.info("%s: %s", finding.name, finding.status)
     problems = [finding.name for finding in findings if finding.status == "problem"]
     if json:
         report = {"version": REPORT_VERSION, "ok": not problems, "backend": backend, "findings": findings}
         print_result(json_text(msgspec.to_builtins(report)))
     else:
-        print_result("\n".join([*map(_lines, findings), "", _BACKENDS[backend]]))
+        print_result(f"\n{_BACKENDS[backend]}")
     if problems:
         raise CheckError(f"to be fixed: {', '.join(problems)}.")
 

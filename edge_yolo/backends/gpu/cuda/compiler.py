@@ -6,14 +6,18 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from edge_yolo.backends.gpu.cuda.driver import newest_cuda_major
+from edge_yolo.core.cache import Entry, read_verified, write_with_checksum
 from edge_yolo.core.errors import InputError, SetupError
-from edge_yolo.core.files import cache_folder, read_bytes, sha256, write_whole
+from edge_yolo.core.files import read_bytes, sha256
 from edge_yolo.core.log import log
 
 USUAL_TOOLKIT = Path("/usr/local/cuda")
+OLDEST_CUDA = (11, 7)  # the first with __grid_constant__
 # Without fused multiply-adds, the kernels round as the NumPy reference does.
 FLAGS = ("-std=c++17", "--fmad=false")
 
@@ -26,7 +30,9 @@ def source_folder() -> Path:
 
 def source_digest(*options: str) -> str:
     """Changes with any CUDA source, flag or option."""
-    sources = map(read_bytes, sorted(source_folder().glob("*.cu*")))
+    sources = [read_bytes(path) for path in sorted(source_folder().glob("*.cu*"))]
+    if not sources:
+        raise SetupError(f"{source_folder()} holds no CUDA source. Install edge-yolo again.")
     return sha256(b"".join([repr((FLAGS, options)).encode(), *sources]))[:12]
 
 
@@ -47,9 +53,14 @@ def release_of(nvcc: Path) -> str | None:
     return found[1] if found else None
 
 
-def require_driver_for(nvcc: Path) -> None:
-    """No driver loads what a later major release of CUDA compiled, and the cache would keep such a file."""
+def require_usable(nvcc: Path) -> None:
     release, newest = release_of(nvcc), newest_cuda_major()
+    if release and tuple(map(int, release.split("."))) < OLDEST_CUDA:
+        raise SetupError.with_fix(
+            f"{nvcc} is from CUDA {release}, which cannot compile the kernels",
+            "Install CUDA {}.{} or later, and set CUDA_HOME to it.".format(*OLDEST_CUDA),
+        )
+    # No driver loads what a later major release of CUDA compiled, and the cache would keep such a file.
     if release and newest and int(release.partition(".")[0]) > newest:
         raise SetupError.with_fix(
             f"{nvcc} is from CUDA {release}, and NVIDIA's driver here runs only CUDA {newest}",
@@ -77,7 +88,7 @@ def compile_source(name: str, target: str, options: Sequence[str]) -> bytes:
             f"nvcc, which compiles {name}, is not in CUDA_HOME, on PATH or in {USUAL_TOOLKIT}. Install the "
             "CUDA toolkit (on Jetson: sudo apt install nvidia-cuda-dev), or set CUDA_HOME to its folder."
         )
-    require_driver_for(nvcc)
+    require_usable(nvcc)
     known = _known_to(nvcc, target)
     if known != target:  # a cubin holds only machine code
         options = ["-fatbin" if option == "-cubin" else option for option in options]
@@ -90,35 +101,37 @@ def compile_source(name: str, target: str, options: Sequence[str]) -> bytes:
         if done.returncode:
             raise SetupError(
                 f"{nvcc} could not compile {name}:\n{done.stderr.strip()[-1500:]}\n"
-                "It needs g++, and a CUDA toolkit of 12.0 or later that serves this GPU. CUDA_HOME picks one."
+                "It needs g++, and a CUDA toolkit that serves this GPU. CUDA_HOME picks one."
             )
         return output.read_bytes()
 
 
-def places_for(name: str, beside: Path | None) -> list[Path]:
-    """Where a compiled file may be: next to the engine file `beside`, and in the cache."""
-    cached = cache_folder("kernels") / name
-    return [beside.with_name(name), cached] if beside else [cached]
+class Compiled(NamedTuple):
+    content: bytes
+    path: Path | None  # None: no folder could be written
 
 
-def kept(name: str, beside: Path | None, make: Callable[[], bytes]) -> Path:
-    """A compiled file, made if it is nowhere yet. A copy goes next to `beside`, for machines with no nvcc."""
-    first, *others = places_for(name, beside)
-    if first.is_file():
-        return first
-    if not others:
-        write_whole(first, make())
-        return first
-    cached = kept(name, None, make)
-    try:
-        write_whole(first, read_bytes(cached))
-    except InputError:  # an engine on a read-only disk still runs
-        return cached
-    return first
+def compiled(name: str, beside: Path | None, make: Callable[[], bytes]) -> Compiled:
+    """Made only if no sound copy exists. One goes next to the engine `beside`, for machines with no nvcc.
+
+    `name` holds the digest of the sources.
+    """
+    copy = beside.with_name(name) if beside else None
+    if copy and (found := read_verified(copy)):
+        return Compiled(bytes(found), copy)
+    entry = Entry("kernels", [], maker=name)
+    found = entry.read()
+    content = bytes(found) if found else make()
+    path = entry.path if found or entry.write(content) else None
+    if copy:
+        with suppress(InputError):  # an engine on a read-only disk still runs
+            write_with_checksum(copy, content)
+            path = copy
+    return Compiled(content, path)
 
 
 def compiled_kernels(compute_capability: tuple[int, int], beside: Path | None = None) -> bytes:
     """The kernels' cubin, or their PTX if this GPU is later than the toolkit."""
     target = architecture(compute_capability)
     name = f"edge-yolo-kernels-{target}-{source_digest()}.cubin"
-    return read_bytes(kept(name, beside, lambda: compile_source("kernels.cu", target, ["-cubin"])))
+    return compiled(name, beside, lambda: compile_source("kernels.cu", target, ["-cubin"])).content

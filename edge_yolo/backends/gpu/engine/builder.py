@@ -4,30 +4,40 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager, nullcontext, suppress
-from pathlib import Path
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
 
 from edge_yolo.backends.gpu.cuda.device import Device
 from edge_yolo.backends.gpu.engine.bindings import (
     collected_errors,
-    has_weak_typing,
     is_rtx,
     load_tensorrt,
     logger,
     starting,
 )
-from edge_yolo.backends.gpu.engine.manifest import Target
+from edge_yolo.backends.gpu.engine.manifest import EngineTensor, Target
 from edge_yolo.backends.gpu.engine.plan import NETWORK_NAME
 from edge_yolo.backends.gpu.engine.shape_profile import Profile
-from edge_yolo.core.errors import InputError, ModelError, one_line
-from edge_yolo.core.files import cache_folder, write_whole
+from edge_yolo.core.cache import Entry
+from edge_yolo.core.errors import ModelError, one_line
 from edge_yolo.core.log import log
+from edge_yolo.system.machine import available_memory_bytes
+
+_LEAST_WORKSPACE_BYTES = 2**28
+
+
+class BuildOptions(NamedTuple):
+    weakly_typed: bool = False  # TensorRT picks each layer's precision; only TensorRT 10 can
+    optimisation_level: int | None = None  # from 0, the quickest to build; TensorRT's own default is 3
+    timing_cache: bool = True
 
 
 class Built(NamedTuple):
     plan: bytes
-    weakly_typed: bool
+    inputs: tuple[EngineTensor, ...]
+    outputs: tuple[EngineTensor, ...]
 
 
 class _Job(NamedTuple):
@@ -35,18 +45,15 @@ class _Job(NamedTuple):
     profile: Profile
     precision: str
     device: Device | None
+    options: BuildOptions
 
 
-def build_plan(onnx: bytes, profile: Profile, precision: str, device: Device | None) -> Built:
+def build_plan(
+    onnx: bytes, profile: Profile, precision: str, device: Device | None, options: BuildOptions | None = None
+) -> Built:
     """`precision` is the lowest that the graph holds. Only TensorRT-RTX builds with no `device`."""
-    job = _Job(onnx, profile, precision, device)
-    try:
-        return Built(watched(lambda phases: _attempt(job, phases, strongly_typed=True)), False)
-    except ModelError as error:
-        if precision == "fp32" or not has_weak_typing(load_tensorrt()):
-            raise
-        log.warning("%s Trying a weakly typed build, in which TensorRT picks each layer's precision.", error)
-    return Built(watched(lambda phases: _attempt(job, phases, strongly_typed=False)), True)
+    job = _Job(onnx, profile, precision, device, options or BuildOptions())
+    return watched(lambda phases: _build(job, phases))
 
 
 class Phases:
@@ -77,12 +84,12 @@ class Phases:
         return max(reversed(phases), key=lambda phase: phase[2], default=("TensorRT is working", 0, 1))
 
 
-def _attempt(job: _Job, phases: Phases, strongly_typed: bool) -> bytes:
+def _build(job: _Job, phases: Phases) -> Built:
     trt = load_tensorrt()
     with job.device.current() if job.device else nullcontext(), collected_errors() as errors:
         with starting():
             builder = trt.Builder(logger())
-        flags = 1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED) if strongly_typed else 0
+        flags = 0 if job.options.weakly_typed else 1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
         network = builder.create_network(flags)
         parser = trt.OnnxParser(network, logger())  # it owns the weights, so it outlives the build
         if not parser.parse(job.onnx):
@@ -91,23 +98,38 @@ def _attempt(job: _Job, phases: Phases, strongly_typed: bool) -> bytes:
 
         config = builder.create_builder_config()
         _set_profile(builder, config, network.get_input(0), job.profile)
-        _set_precision(trt, config, job.precision, strongly_typed)
+        _set_precision(trt, config, job.precision, job.options.weakly_typed)
+        if job.options.optimisation_level is not None:
+            config.builder_optimization_level = job.options.optimisation_level
+        if job.device and job.device.integrated:
+            _cap_workspace(trt, config)
         monitor = config.progress_monitor = monitor_for(trt, phases)
         timings = None
-        if not is_rtx(trt):
-            timings = _attach_timings(config, _timings_path(job))
-            errors.clear()  # a stale timing cache is no reason for a later failure
-        else:
+        if is_rtx(trt):
             _set_for_rtx(trt, config, job.device)
+        elif job.options.timing_cache:
+            timings = _attach_timings(config, _timings_entry(job))
+            errors.clear()  # a stale timing cache is no reason for a later failure
 
         plan = builder.build_serialized_network(network, config)
         del monitor  # TensorRT holds only a pointer to it
         if timings is not None:  # also after a failure or Ctrl-C: the next build resumes from them
-            with suppress(InputError):
-                write_whole(_timings_path(job), bytes(timings.serialize()))
+            _timings_entry(job).write(bytes(timings.serialize()))
         if plan is None:
             raise _refusal("build", errors)
-        return bytes(plan)
+        inputs = (_described(trt, network.get_input(index)) for index in range(network.num_inputs))
+        outputs = (_described(trt, network.get_output(index)) for index in range(network.num_outputs))
+        return Built(bytes(plan), tuple(inputs), tuple(outputs))
+
+
+def _described(trt: Any, tensor: Any) -> EngineTensor:
+    return EngineTensor(tensor.name, np.dtype(trt.nptype(tensor.dtype)).name, tuple(tensor.shape))
+
+
+def _cap_workspace(trt: Any, config: Any) -> None:
+    """TensorRT would try kernels that need all of the GPU's memory, which on a Jetson is all of the RAM."""
+    limit = max(available_memory_bytes() // 4, _LEAST_WORKSPACE_BYTES)
+    config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, limit)
 
 
 def _set_profile(builder: Any, config: Any, network_input: Any, profile: Profile) -> None:
@@ -117,10 +139,10 @@ def _set_profile(builder: Any, config: Any, network_input: Any, profile: Profile
         config.add_optimization_profile(shapes)
 
 
-def _set_precision(trt: Any, config: Any, precision: str, strongly_typed: bool) -> None:
+def _set_precision(trt: Any, config: Any, precision: str, weakly_typed: bool) -> None:
     if precision == "fp32":
         config.clear_flag(trt.BuilderFlag.TF32)  # on by default, and no more exact than FP16
-    if not strongly_typed:
+    if weakly_typed:
         config.set_flag(trt.BuilderFlag.FP16)
         if precision == "int8":
             config.set_flag(trt.BuilderFlag.INT8)
@@ -134,14 +156,14 @@ def _set_for_rtx(trt: Any, config: Any, device: Device | None) -> None:
         config.set_compute_capability(trt.ComputeCapability.CURRENT, 0)
 
 
-def _timings_path(job: _Job) -> Path:
-    return cache_folder("timings") / Target.here(job.device).digest
+def _timings_entry(job: _Job) -> Entry:
+    return Entry("timings", [], maker=str(Target.here(job.device)))
 
 
-def _attach_timings(config: Any, path: Path) -> Any:
+def _attach_timings(config: Any, entry: Entry) -> Any:
     """Kernel timings from earlier builds on this GPU and TensorRT, or an empty cache if they are unusable."""
-    with suppress(OSError):
-        timings = config.create_timing_cache(path.read_bytes())
+    if earlier := entry.read():
+        timings = config.create_timing_cache(bytes(earlier))
         if timings is not None and config.set_timing_cache(timings, ignore_mismatch=False):
             return timings
     timings = config.create_timing_cache(b"")

@@ -9,7 +9,7 @@ from edge_yolo.backends.gpu.cuda.device import Device
 from edge_yolo.backends.gpu.engine.bindings import tensorrt_version
 from edge_yolo.backends.gpu.engine.shape_profile import Profile
 from edge_yolo.core.errors import ModelError
-from edge_yolo.core.files import read_text, sha256
+from edge_yolo.core.files import read_text
 from edge_yolo.core.limits import MAX_FILE_BYTES
 from edge_yolo.core.spec import JSON_ERRORS, SPEC_VERSION, ModelSpec
 
@@ -21,23 +21,36 @@ def gpu_name(device: Device) -> str:
 class Target(msgspec.Struct, frozen=True):
     tensorrt: str
     gpu: str | None  # None: TensorRT-RTX built it with no GPU, for any of Ampere or later that it supports
+    multiprocessors: int | None = None  # every Orin module has one name; version 1 did not record this
 
     @classmethod
     def here(cls, device: Device | None) -> "Target":
-        return cls(tensorrt_version(), gpu_name(device) if device else None)
-
-    @property
-    def digest(self) -> str:
-        return sha256(msgspec.json.encode(self))[:32]
+        if device is None:
+            return cls(tensorrt_version(), None)
+        return cls(tensorrt_version(), gpu_name(device), device.multiprocessors)
 
     def runs_on(self, machine: "Target") -> bool:
-        return self.tensorrt == machine.tensorrt and self.gpu in (None, machine.gpu)
+        return (
+            self.tensorrt == machine.tensorrt
+            and self.gpu in (None, machine.gpu)
+            and self.multiprocessors in (None, machine.multiprocessors)
+        )
 
     def __str__(self) -> str:
-        return f"{self.tensorrt} on {self.gpu}" if self.gpu else self.tensorrt
+        size = f" with {self.multiprocessors} SMs" if self.multiprocessors else ""
+        return f"{self.tensorrt} on {self.gpu}{size}" if self.gpu else self.tensorrt
 
 
-MANIFEST_VERSION = 1
+MANIFEST_VERSION = 2
+
+
+class EngineTensor(msgspec.Struct, frozen=True):
+    name: str
+    dtype: str  # NumPy's name for it
+    shape: tuple[int, ...]  # -1 where it varies within the profile
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.dtype} {list(self.shape)}"
 
 
 class Observation(msgspec.Struct, frozen=True):
@@ -53,7 +66,7 @@ class Observation(msgspec.Struct, frozen=True):
 
 
 class StoredCheck(msgspec.Struct, frozen=True):
-    """Small pictures and the original model's results on them, to check an engine where it first runs."""
+    """Small pictures and the results to expect on them, to check an engine where it first runs."""
 
     jpegs: tuple[bytes, ...]
     expected: tuple[Observation, ...]
@@ -99,11 +112,24 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     precision: str
     post: str
     profile: Profile
+    inputs: tuple[EngineTensor, ...] = ()  # version 1 lists no tensors
+    outputs: tuple[EngineTensor, ...] = ()
     weakly_typed: bool
+    fallback: str | None = None  # the step of building/fallbacks.py that gave this engine
     check: CheckReport
     spec: ModelSpec
     first_load_check: StoredCheck | None = None
     replaces: Replaced | None = None  # only while one engine takes another's place; see store.py
+
+    def __str__(self) -> str:
+        fallback = f", built with {self.fallback}" if self.fallback else ""
+        return f"{self.precision.upper()} engine of {self.source} for {self.profile}{fallback}"
+
+    def notes(self) -> list[str]:
+        """For `inspect`."""
+        sides = {"Input": self.inputs, "Output": self.outputs}
+        tensors = [f"{side}: {tensor}." for side, listed in sides.items() for tensor in listed]
+        return [f"An {self}.", f"It runs in {self.target}.", *tensors, f"Checked: {self.check}."]
 
     def to_json(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self), indent=1) + b"\n"

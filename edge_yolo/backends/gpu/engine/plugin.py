@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from edge_yolo.backends.gpu.cuda.compiler import architecture, compile_source, kept, places_for, source_digest
+from edge_yolo.backends.gpu.cuda.compiler import architecture, compile_source, compiled, source_digest
 from edge_yolo.backends.gpu.engine.bindings import collected_errors, is_rtx, load_tensorrt, tensorrt_version
 from edge_yolo.core.errors import SetupError
 from edge_yolo.core.files import read_text
@@ -76,11 +76,14 @@ def plugin_library(compute_capability: tuple[int, int] | None, beside: Path | No
     came_along = (
         beside
         and (compute_capability or _PORTABLE) >= _PORTABLE
-        and places_for(names[portable], beside)[0].is_file()
+        and beside.with_name(names[portable]).is_file()
     )
     target = portable if came_along else own
     library = f"{_RTX_LIBRARY}.1" if is_rtx(trt) else f"libnvinfer.so.{trt.__version__.split('.')[0]}"
-    return kept(names[target], beside, lambda: compile_plugin(find_headers(), target, library))
+    path = compiled(names[target], beside, lambda: compile_plugin(find_headers(), target, library)).path
+    if path is None:
+        raise SetupError("The plugin's library cannot be saved. Set EDGE_YOLO_CACHE to a folder with room.")
+    return path
 
 
 def load_plugin(compute_capability: tuple[int, int] | None, beside: Path | None = None) -> None:

@@ -46,7 +46,9 @@ def locked(lock_path: Path, waiting: str) -> Iterator[None]:
 
 def save_engine(path: Path, plan: bytes, manifest: Manifest) -> None:
     with locked(path.with_name(f".{path.name}.lock"), f"waiting for another build to write {path}"):
-        interim = replace(manifest, replaces=_replaced(path))
+        earlier = usable_engine(path)
+        replaced = Replaced(sha256(earlier.content), earlier.manifest) if earlier else None
+        interim = replace(manifest, replaces=replaced)
         # Everything is written before anything is renamed, so a full disk changes nothing.
         with replacing(manifest_path(path)) as final:
             final.write_bytes(manifest.to_json())
@@ -76,9 +78,8 @@ def read_engine(path: Path) -> Stored:
             )
 
 
-def _replaced(path: Path) -> Replaced | None:
+def usable_engine(path: Path) -> Stored | None:
     try:
-        earlier = read_engine(path)
+        return read_engine(path)
     except InputError:
-        return None  # there is no usable engine to protect
-    return Replaced(sha256(earlier.content), earlier.manifest)
+        return None

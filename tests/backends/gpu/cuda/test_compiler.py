@@ -98,6 +98,28 @@ def test_a_copy_beside_the_engine_serves_a_machine_with_no_nvcc(simulated_gpu, t
         compiler.compiled_kernels((9, 0), engine)
 
 
+def test_damaged_kernels_are_never_loaded(simulated_gpu, tmp_path, empty_cache):
+    engine = tmp_path / "x.engine"
+    cubin = compiler.compiled_kernels((8, 7), engine)
+    copies = [*tmp_path.glob("*.cubin"), *empty_cache.glob("kernels/*")]
+    whole = copies[0].read_bytes()
+    for copy in copies:
+        copy.write_bytes(whole[:4096] + b"\xff" * 512 + whole[4608:])
+    assert compiler.compiled_kernels((8, 7), engine) == cubin
+    assert [copy.read_bytes() for copy in copies] == [whole, whole]
+
+
+def test_kernels_run_though_no_folder_can_be_written(simulated_gpu, empty_cache):
+    empty_cache.touch()
+    assert compiler.compiled_kernels((8, 7)).startswith(b"\x7fELF")
+
+
+def test_missing_sources_are_an_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(compiler, "source_folder", lambda: tmp_path)
+    with pytest.raises(SetupError, match="holds no CUDA source"):
+        compiler.source_digest()
+
+
 def test_changed_sources_are_compiled_again(tmp_path, monkeypatch):
     before = compiler.source_digest()
     copy = shutil.copytree(compiler.source_folder(), tmp_path / "plugins")

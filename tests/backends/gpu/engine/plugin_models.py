@@ -12,7 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 from edge_yolo.backends.gpu.engine import plugin
 from edge_yolo.backends.gpu.engine.builder import build_plan
 from edge_yolo.backends.gpu.engine.shape_profile import Profile
-from edge_yolo.building.plugin_graph import with_plugin
+from edge_yolo.building.tensorrt_graph import with_plugin
 from edge_yolo.core.settings import Settings
 from edge_yolo.core.spec import InputSpec, ModelSpec
 from edge_yolo.models.model import Model

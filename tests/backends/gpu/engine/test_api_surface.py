@@ -27,6 +27,7 @@ RECEIVERS = {
         "builder": "Builder",
         "network": "INetworkDefinition",
         "network_input": "ITensor",
+        "tensor": "ITensor",
         "parser": "OnnxParser",
         "parser.get_error(i)": "ParserError",
         "config": "IBuilderConfig",

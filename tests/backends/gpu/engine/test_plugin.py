@@ -22,7 +22,8 @@ from edge_yolo.backends.gpu.cuda import compiler
 from edge_yolo.backends.gpu.cuda.device import Device
 from edge_yolo.backends.gpu.engine import plugin
 from edge_yolo.building import engine as making
-from edge_yolo.building.plugin_graph import with_plugin
+from edge_yolo.building.tensorrt_graph import with_plugin
+from edge_yolo.core.cache import read_verified
 from edge_yolo.core.errors import CheckError, InputError, ModelError, SetupError
 from edge_yolo.core.settings import Settings
 from edge_yolo.models.model import Model
@@ -82,7 +83,7 @@ def test_real_nvcc_compiles_it_and_tensorrt_rtx_builds_every_head(folder, tmp_pa
     assert python("-m", "tests.backends.gpu.engine.plugin_models", folder).split()[::2] == list(KINDS)
     if is_release_10(folder):
         return  # its plugin interfaces suit TensorRT-RTX, but its registry's does not
-    (library,) = tmp_path.glob("kernels/*.so")
+    (library,) = tmp_path.glob("kernels/*")
     libraries = Path(importlib.util.find_spec("tensorrt_rtx_libs").origin).parent
     listing = "import tensorrt_rtx as t; print([c.name for c in t.get_plugin_registry().all_creators])"
     assert "EdgeYoloSelect" in python("-c", listing, LD_PRELOAD=str(library), LD_LIBRARY_PATH=str(libraries))
@@ -235,8 +236,8 @@ def test_a_library_made_with_no_gpu_serves_ampere_and_later(simulated_gpu, tmp_p
     monkeypatch.setattr(plugin, "find_headers", lambda: tmp_path)
     monkeypatch.setattr(plugin, "compile_plugin", lambda headers, target, library: target.encode())
     engine = tmp_path / "x.engine"
-    assert plugin.plugin_library((9, 0), engine).read_bytes() == b"sm_90"
+    assert read_verified(plugin.plugin_library((9, 0), engine)) == b"sm_90"
     portable = plugin.plugin_library(None, engine)
-    assert (portable.parent, portable.read_bytes()) == (tmp_path, b"sm_80")
+    assert (portable.parent, read_verified(portable)) == (tmp_path, b"sm_80")
     assert plugin.plugin_library((12, 0), engine) == portable
-    assert plugin.plugin_library((7, 5), engine).read_bytes() == b"sm_75"
+    assert read_verified(plugin.plugin_library((7, 5), engine)) == b"sm_75"

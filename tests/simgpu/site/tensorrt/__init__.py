@@ -3,6 +3,7 @@
 Every public name and keyword here is the real API's; test_simulation.py holds them to the bindings.
 """
 
+from . import _bugs as _bugs
 from ._building import (
     Builder,
     IBuilderConfig,
@@ -21,9 +22,11 @@ from ._types import (
     ILogger,
     IProfiler,
     IProgressMonitor,
+    MemoryPoolType,
     NetworkDefinitionCreationFlag,
     TensorFormat,
     TensorIOMode,
+    nptype,
 )
 
 __version__ = VERSION
@@ -42,6 +45,7 @@ __all__ = [
     "IProfiler",
     "IProgressMonitor",
     "ITimingCache",
+    "MemoryPoolType",
     "NetworkDefinitionCreationFlag",
     "OnnxParser",
     "Runtime",
@@ -49,4 +53,5 @@ __all__ = [
     "TensorIOMode",
     "get_plugin_registry",
     "init_libnvinfer_plugins",
+    "nptype",
 ]

@@ -2,16 +2,16 @@
 
 from types import SimpleNamespace
 
-from . import _driver, _plan, _plugins
+from . import _bugs, _driver, _plan, _plugins
 from ._network import Network
-from ._types import BuilderFlag, refuse
+from ._types import BuilderFlag, DataType, refuse
 
 
 class INetworkDefinition:
     name = "Unnamed Network 0"
 
     def __init__(self):
-        self._onnx, self._inputs, self._plugin = b"", [], None
+        self._onnx, self._inputs, self._outputs, self._plugin = b"", [], [], None
 
     @property
     def num_inputs(self):
@@ -19,6 +19,13 @@ class INetworkDefinition:
 
     def get_input(self, index):
         return self._inputs[index]
+
+    @property
+    def num_outputs(self):
+        return len(self._outputs)
+
+    def get_output(self, index):
+        return self._outputs[index]
 
 
 class OnnxParser:
@@ -28,14 +35,13 @@ class OnnxParser:
     def parse(self, model, path=None):
         try:
             self._network._onnx, self._network._plugin = _plugins.split(bytes(model))
-            inputs = Network(self._network._onnx).inputs
+            network = Network(self._network._onnx)
             _check_convolutions(self._network._onnx)
         except Exception as error:
             self._errors.append(str(error))
             return False
-        self._network._inputs = [
-            SimpleNamespace(name=name, shape=shape) for name, (shape, _) in inputs.items()
-        ]
+        self._network._inputs = _tensors(network.inputs)
+        self._network._outputs = _tensors(_outputs(network, self._network._plugin))
         return True
 
     @property
@@ -44,6 +50,24 @@ class OnnxParser:
 
     def get_error(self, index):
         return SimpleNamespace(desc=lambda: self._errors[index])
+
+
+def _tensors(described):
+    return [
+        SimpleNamespace(name=name, shape=tuple(shape), dtype=DataType(dtype))
+        for name, (shape, dtype) in described.items()
+    ]
+
+
+def _outputs(network, plugin):
+    """The parser works out every side that the inputs' own sides settle."""
+    shapes = {name: shape for name, (shape, _) in network.inputs.items()}
+    if plugin:
+        (frames, *_), *_ = shapes.values()
+        return {name: ((frames, *shape[1:]), dtype) for name, (shape, dtype) in plugin["outputs"].items()}
+    if any(-1 in shape for shape in shapes.values()):
+        return network.outputs
+    return {name: (shape, network.outputs[name][1]) for name, shape in network.output_shapes(shapes).items()}
 
 
 def _check_convolutions(content):
@@ -78,9 +102,14 @@ class ITimingCache:
 
 class IBuilderConfig:
     progress_monitor = None
+    builder_optimization_level = 3
 
     def __init__(self):
         self._flags, self._shapes, self._timings = {BuilderFlag.TF32}, {}, None
+        self._pool_limits = {}
+
+    def set_memory_pool_limit(self, pool, pool_size):
+        self._pool_limits[pool] = pool_size
 
     def set_flag(self, flag):
         self._flags.add(flag)
@@ -137,9 +166,13 @@ class Builder:
             return refuse(self._logger, "The build was cancelled by the progress monitor.")
         if config._timings:
             config._timings._content += b"."
+        try:
+            onnx = _bugs.compiled(network, config)
+        except _bugs.Refusal as refusal:
+            return refuse(self._logger, str(refusal))
         description = {"name": network.name, "profile": config._shapes, "plugin": network._plugin}
         description["flags"] = [flag.name for flag in config._flags]
-        return memoryview(_plan.write(description, network._onnx))
+        return memoryview(_plan.write(description, onnx))
 
 
 def _report_progress(monitor):

@@ -11,8 +11,9 @@ def _session(onnx):
 
     if b"QuantizeLinear" in onnx:
         from edge_yolo.models.onnx.half_rounding import with_half_rounding_fixed
+        from edge_yolo.models.onnx.saturation import without_saturation
 
-        onnx = with_half_rounding_fixed(onnx)
+        onnx = without_saturation(with_half_rounding_fixed(onnx))
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = 1  # tests run side by side

@@ -9,6 +9,7 @@ VERSION = "10.3.0"
 BuilderFlag = IntEnum("BuilderFlag", {"FP16": 0, "INT8": 1, "TF32": 6})
 NetworkDefinitionCreationFlag = IntEnum("NetworkDefinitionCreationFlag", {"STRONGLY_TYPED": 1})
 ExecutionContextAllocationStrategy = Enum("ExecutionContextAllocationStrategy", "STATIC USER_MANAGED")
+MemoryPoolType = Enum("MemoryPoolType", "WORKSPACE")
 TensorFormat = Enum("TensorFormat", "LINEAR CHW4")
 TensorIOMode = Enum("TensorIOMode", "NONE INPUT OUTPUT")
 
@@ -25,6 +26,10 @@ class DataType(Enum):
     @property
     def itemsize(self):
         return np.dtype(self.value).itemsize
+
+
+def nptype(trt_type):
+    return np.dtype(trt_type.value).type
 
 
 class ILogger:

@@ -1,12 +1,17 @@
 """Running a model or an engine on pictures, and keeping just enough of each result to compare it."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from edge_yolo.backends.gpu.backend import GpuBackend
+from edge_yolo.backends.gpu.engine.execution import Engine
 from edge_yolo.backends.gpu.engine.manifest import Observation
+from edge_yolo.backends.gpu.engine.plugin import loading_with
 from edge_yolo.backends.gpu.engine.shape_profile import Profile
 from edge_yolo.core.detections import Detections
 from edge_yolo.core.errors import CheckError
@@ -20,55 +25,79 @@ from edge_yolo.ops.letterbox import letterbox
 from edge_yolo.ops.nms import pairwise_iou
 from edge_yolo.ops.select import select
 
-if TYPE_CHECKING:
-    from edge_yolo.backends.gpu.backend import GpuBackend
+KERNELS_ADVICE = "Use --backend cpu, and report a bug with what edge-yolo doctor prints."
 
 _LISTED = 300
 _SAMPLED = 2048
 
+_Network = Callable[[Floats], Outputs]
 
-def sight_onnx(
+
+def backend_for_check(load: Callable[[], Engine], spec: ModelSpec, beside: Path | None) -> GpuBackend:
+    """A plugin engine gets the check's thresholds: its own could hide every box, and with them any fault."""
+    if spec.baked is None:
+        backend = GpuBackend(load(), spec, True, beside)
+    else:
+        settings = check_settings(0.0, spec)
+        with loading_with(settings):
+            backend = GpuBackend(load(), replace(spec, baked=settings), True, beside)
+    backend.warns_of_lost_resolution = False  # the check's pictures have every shape, and are not the user's
+    return backend
+
+
+def observe_onnx(
     onnx: bytes, spec: ModelSpec, profile: Profile, frames: Sequence[Frame], floor: float
 ) -> list[Observation]:
     """On ONNX Runtime, at the sizes at which an engine with this profile would run."""
     from edge_yolo.models.onnx.session import open_session, run_on_picture
 
     session = open_session(onnx)
-    settings, sightings = check_settings(floor, spec), []
-    for frame in frames:
-        size = profile.size_for(spec.input, frame.size)
-        tensor, placement = letterbox(frame, spec.input, size)
-        head = spec.head_at(size)
-        outputs = run_on_picture(session, head.tensors, tensor)
-        found = select(head, outputs, settings).in_source(placement, spec.labels, settings)
-        sightings.append(_sighting(found, floor, _sample(head, outputs)))
-    return sightings
+
+    def network(tensor: Floats) -> Outputs:
+        return run_on_picture(session, spec.head.tensors, tensor)
+
+    return [observation(*_decoded_on_cpu(network, spec, profile, frame, floor), floor) for frame in frames]
 
 
-def sight_engine(
-    backend: "GpuBackend", profile: Profile, frames: Sequence[Frame], floor: float, raw_heads: bool
-) -> list[Observation]:
-    """Boxes come by the whole path that users' frames take: letterbox, engine, decode and NMS."""
-    spec, settings, sightings = backend.spec, check_settings(floor, backend.spec), []
+def observe_engine(
+    backend: GpuBackend, profile: Profile, frames: Sequence[Frame], floor: float
+) -> tuple[list[Observation], list[Observation]]:
+    """By the whole path that users' frames take, and by the engine alone between the CPU's steps.
+
+    A plugin engine has no raw heads to read, so its second list is empty. Each frame comes last in a full
+    batch of black ones, which neither a wrong batch stride nor a leak between frames survives.
+    """
+
+    def network(tensor: Floats) -> Outputs:
+        batch = np.zeros((profile.batch, *tensor.shape[1:]), tensor.dtype)
+        batch[-1:] = tensor
+        return {name: values[-1] for name, values in backend.run_network(batch).items()}
+
+    spec, whole, alone = backend.spec, [], []
     for frame in frames:
-        # A full batch, read at its last place, is what a wrong batch stride cannot survive.
-        found = backend.detect([frame] * profile.batch, settings)[-1]
-        heads = {}
-        if raw_heads:
-            size = profile.size_for(spec.input, frame.size)
-            head = spec.head_at(size)
-            tensor, placement = letterbox(frame, spec.input, size)
-            outputs = backend.run_network(tensor)
-            heads = _sample(head, outputs)
-            if head.extra:
-                expected = select(head, outputs, settings).in_source(placement, spec.labels, settings)
+        black = Frame((np.zeros((*frame.size, 3), np.uint8),))
+        found = backend.detect([*[black] * (profile.batch - 1), frame], check_settings(floor, spec))[-1]
+        heads: dict[str, bytes] = {}
+        if spec.baked is None:
+            expected, heads = _decoded_on_cpu(network, spec, profile, frame, floor)
+            alone.append(observation(expected, heads, floor))
+            if spec.head.extra:
                 require_same_shapes(found, expected)
-        sightings.append(_sighting(found, floor, heads))
-    return sightings
+        whole.append(observation(found, heads, floor))
+    return whole, alone
 
 
-def boxes_of(sighting: Observation) -> Floats:
-    return np.frombuffer(sighting.boxes, "<f4").reshape(-1, 6)
+def _decoded_on_cpu(
+    network: _Network, spec: ModelSpec, profile: Profile, frame: Frame, floor: float
+) -> tuple[Detections, dict[str, bytes]]:
+    size, settings = profile.size_for(spec.input, frame.size), check_settings(floor, spec)
+    tensor, placement = letterbox(frame, spec.input, size)
+    head, outputs = spec.head_at(size), network(tensor)
+    return select(head, outputs, settings).in_source(placement, spec.labels, settings), _sample(head, outputs)
+
+
+def boxes_of(seen: Observation) -> Floats:
+    return np.frombuffer(seen.boxes, "<f4").reshape(-1, 6)
 
 
 def check_settings(floor: float, spec: ModelSpec) -> Settings:
@@ -77,7 +106,7 @@ def check_settings(floor: float, spec: ModelSpec) -> Settings:
     return Settings(conf=floor, iou=0.7, max_det=listed, multi_label=True)
 
 
-def _sighting(found: Detections, floor: float, heads: dict[str, bytes]) -> Observation:
+def observation(found: Detections, heads: dict[str, bytes], floor: float) -> Observation:
     rows = np.column_stack([found.xyxy, found.confidence, found.class_id]).astype("<f4")
     return Observation(rows.tobytes(), float(found.confidence[-1]) if found.capped else floor, heads)
 
@@ -119,7 +148,7 @@ def require_same_shapes(found: Detections, expected: Detections) -> None:
         shapes = "masks" if found.masks else "keypoints" if found.xywhr is None else "angles"
         raise CheckError(
             f"The GPU's kernels give other {shapes} than the CPU does from the same engine's outputs. "
-            "Use --backend cpu, and report a bug with what edge-yolo doctor prints."
+            f"{KERNELS_ADVICE}"
         )
 
 
