@@ -48,7 +48,6 @@ say "## Machine"
 say "$({
     "$python" -m edge_yolo doctor
     nvidia-smi --query-gpu=name,driver_version,power.limit,clocks.max.sm --format=csv
-    nvpmodel -q
 } 2>/dev/null | sed 's/^/    /')"
 
 pytest=("$python" -m pytest -q --color=no -p no:cacheprovider --maxprocesses 8)
@@ -58,7 +57,7 @@ step "Kernels against NumPy and OpenCV" "${pytest[@]}" -n auto "${kernel_tests[@
 step "The backend and the plugin, with ONNX Runtime in TensorRT's place" "${pytest[@]}" -n auto \
     "${backend_tests[@]}" "$root/tests/backends/gpu/engine/test_plugin.py"
 if "$python" -c 'from edge_yolo.backends.gpu.engine.bindings import installed_module; exit(not installed_module())'; then
-    step "TensorRT engines" "${pytest[@]}" "$root/tests/gpu"
+    step "TensorRT engines, in FP32, FP16 and INT8" "${pytest[@]}" "$root/tests/gpu"
 else
     say "## TensorRT engines: not run, since TensorRT is not installed"
 fi

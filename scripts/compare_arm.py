@@ -10,11 +10,11 @@ from typing import Annotated
 import cv2
 import numpy as np
 import typer
+from edge_yolo.building.check.sight import sight_onnx
 
 import edge_yolo
 from edge_yolo.backends.gpu.engine.shape_profile import Profile
 from edge_yolo.building.check.compare import changed_share, compare, faults_in, floor_for
-from edge_yolo.building.check.sight import sight_onnx
 from edge_yolo.core.frame import Frame
 from edge_yolo.models.layouts.hints import gather_hints
 from edge_yolo.models.model import Model

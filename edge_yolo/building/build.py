@@ -9,9 +9,9 @@ from typing import Any
 
 from edge_yolo.backends.gpu.availability import device_for_building
 from edge_yolo.backends.gpu.cuda.device import Device
-from edge_yolo.backends.gpu.engine.manifest import CheckReport
+from edge_yolo.backends.gpu.engine.manifest import CheckReport, Manifest
 from edge_yolo.backends.gpu.engine.plugin import how_to_load, plugin_library
-from edge_yolo.backends.gpu.engine.store import manifest_path
+from edge_yolo.backends.gpu.engine.store import manifest_path, usable_engine
 from edge_yolo.backends.protocol import Backend
 from edge_yolo.building.check.images import built_in_frames
 from edge_yolo.building.engine import make_engine, make_onnx
@@ -23,7 +23,7 @@ from edge_yolo.core.files import PathLike, require_writable
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.log import log
 from edge_yolo.core.options import HINTS, Options
-from edge_yolo.core.outputs import refuse_overwriting
+from edge_yolo.core.outputs import check_outputs, mark_as_ours
 from edge_yolo.models.layouts.hints import Hints, gather_hints
 from edge_yolo.models.prepare import Prepared, prepare
 from edge_yolo.models.references import ENGINE_SUFFIXES, model_inputs, names_an_engine
@@ -40,13 +40,14 @@ def build(
     calib: PathLike | None = None,
     check: PathLike | None = None,
     onnx_only: bool = False,
+    force: bool = False,
     **keywords: Any,
 ) -> Path:
     """Write OUT.engine and OUT.engine.json, or with `onnx_only` one ONNX file, and return the path.
 
     The keywords mirror `edge-yolo build`. `fit` is True for frames of every shape, a frame size such as
     "1920x1080", or False for the exported size. A build that fails its check against the original model
-    raises CheckError, and leaves any earlier file in place.
+    raises CheckError, and leaves any earlier file in place. `force` replaces a file of another tool's.
     """
     if names_an_engine(model):
         raise InputError(
@@ -61,16 +62,28 @@ def build(
     if onnx_only and recipe.post == "plugin":
         raise InputError("--post plugin is part of an engine, so it cannot go with --onnx-only. Drop one.")
     path = _output_path(model, output, f".{recipe.precision}.onnx" if onnx_only else ".engine")
-    refuse_overwriting(
-        [path, manifest_path(path)], [*model_inputs(model, options.names, options.spec), calib, check]
-    )
+    outputs = [path] if onnx_only else [path, manifest_path(path)]
+    inputs = [*model_inputs(model, options.names, options.spec), calib, check]
+    check_outputs([(file, "model") for file in outputs], inputs, force or _holds_our_engine(path))
     _require_suffix(path, (".onnx",) if onnx_only else ENGINE_SUFFIXES)
     prepared = prepare(model, gather_hints(**{key: getattr(options, key) for key in HINTS}))
     require_writable(path.parent)  # before a build that may take minutes
     report = (make_onnx if onnx_only else _write_engine)(prepared, model, recipe, path)
+    for file in outputs:
+        mark_as_ours(file, "model")
     if not report.found or (recipe.check_source is None and model != "demo"):
         log.warning("real images, with objects that the model knows, would check more: pass them to --check")
     return path
+
+
+def _holds_our_engine(path: Path) -> bool:
+    """A manifest vouches for its engine wherever the two were copied, and for itself if it is alone."""
+    if path.exists():
+        return bool(path.is_file() and (earlier := usable_engine(path)) and earlier.manifest)
+    try:
+        return bool(Manifest.read(manifest_path(path)))
+    except InputError:
+        return False
 
 
 def _write_engine(prepared: Prepared, reference: PathLike, recipe: Recipe, path: Path) -> CheckReport:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from edge_yolo.backends.gpu.availability import gpu_is_expected, open_device
+from edge_yolo.backends.gpu.backend import GpuBackend
 from edge_yolo.backends.gpu.engine.builder import BuildOptions
 from edge_yolo.backends.gpu.engine.plugin import find_headers
 from edge_yolo.building.build import median_ms
@@ -121,7 +122,8 @@ def _find_known_objects(detector: Detector) -> str:
         before, now = ([observation(boxes, {}, conf)] for boxes in (expected, result.detections))
         if faults := faults_in(compare(before, now, conf, "engine"), "fp32"):
             raise CheckError(f"with several frames in flight, {'; '.join(faults)}")
-    return f"{outcome}, also with frames in flight"
+    without_graphs = isinstance(detector.runtime, GpuBackend) and not detector.runtime.uses_graphs
+    return f"{outcome}, also with frames in flight{', but with no CUDA graphs' if without_graphs else ''}"
 
 
 def _speed(detector: Detector) -> str:

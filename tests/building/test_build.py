@@ -172,6 +172,24 @@ def test_an_output_never_overwrites_the_model(model, tmp_path, monkeypatch, caps
     assert model.read_bytes() == before
 
 
+@pytest.mark.parametrize("name", ["model.engine", "model.engine.json", "model.fp32.onnx"])
+def test_another_tools_file_is_replaced_only_by_force(rtx, model, capsys, name):
+    theirs = model.with_name(name)
+    theirs.write_text("an afternoon's work")
+    command = ["build", model, "--precision", "fp32", *["--onnx-only"] * name.endswith("onnx")]
+    assert run(*command) == 2
+    assert "--force" in capsys.readouterr().err
+    assert theirs.read_text() == "an afternoon's work"
+    assert (run(*command, "--force"), run(*command)) == (0, 0)
+
+
+def test_a_copy_of_our_own_engine_is_replaced_with_no_force(rtx, model, tmp_path):
+    engine = edge_yolo.build(model, precision="fp32")
+    for ending in ("", ".json"):
+        shutil.copyfile(f"{engine}{ending}", tmp_path / f"copy.engine{ending}")
+    assert manifest_of(edge_yolo.build(model, tmp_path / "copy.engine"))["precision"] == "fp16"
+
+
 def test_a_manifest_never_overwrites_an_input(model, tmp_path, capsys):
     spec = tmp_path / "model.engine.json"
     spec.write_text('{"conf": 0.3}')

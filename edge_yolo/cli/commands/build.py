@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from edge_yolo.cli.options import BuildFlags
+from edge_yolo.cli.options import BuildFlags, ForceFlag
 from edge_yolo.cli.output import print_result
 from edge_yolo.core.errors import InputError
 
@@ -30,6 +30,7 @@ def command(
     onnx_only: Annotated[
         bool, Option("--onnx-only", help="Write the prepared ONNX instead. Needs no TensorRT.")
     ] = False,
+    force: ForceFlag = False,
 ) -> None:
     """Build a TensorRT engine, and check it against the original model."""
     from edge_yolo.building.build import build
@@ -43,6 +44,7 @@ def command(
         check=check,
         fit=not no_fit if fit is None else fit,
         onnx_only=onnx_only,
+        force=force,
         **flags.keywords(),
     )
     print_result(str(path))

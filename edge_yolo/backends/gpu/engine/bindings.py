@@ -2,10 +2,13 @@
 
 import functools
 import importlib
+import math
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+
+import numpy as np
 
 from edge_yolo.core.errors import SetupError
 from edge_yolo.core.log import log
@@ -14,6 +17,16 @@ from edge_yolo.system.machine import has_module
 
 MODULES = ("tensorrt", "tensorrt_rtx")  # in order of preference
 OLDEST_TENSORRT = (10, 3)
+
+_NUMPY_TYPES = {
+    "FLOAT": "f4",
+    "HALF": "f2",
+    "INT64": "i8",
+    "INT32": "i4",
+    "INT8": "i1",
+    "UINT8": "u1",
+    "BOOL": "?",
+}
 
 _listeners: dict[int, list[str]] = {}
 _listeners_lock = threading.Lock()
@@ -53,6 +66,11 @@ def tensorrt_version() -> str:
     """For example "TensorRT 10.3.0". An engine loads only in the version that built it."""
     trt = load_tensorrt()
     return f"{'TensorRT-RTX' if is_rtx(trt) else 'TensorRT'} {trt.__version__}"
+
+
+def numpy_type(kind: Any) -> np.dtype[Any]:
+    """For a TensorRT DataType. One that NumPy lacks becomes raw bytes."""
+    return np.dtype(_NUMPY_TYPES.get(kind.name) or f"V{math.ceil(kind.itemsize)}")
 
 
 def logger() -> Any:

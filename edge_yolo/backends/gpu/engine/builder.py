@@ -7,14 +7,13 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
 from edge_yolo.backends.gpu.cuda.device import Device
 from edge_yolo.backends.gpu.engine.bindings import (
     collected_errors,
     is_rtx,
     load_tensorrt,
     logger,
+    numpy_type,
     starting,
 )
 from edge_yolo.backends.gpu.engine.manifest import EngineTensor, Target
@@ -117,13 +116,13 @@ def _build(job: _Job, phases: Phases) -> Built:
             _timings_entry(job).write(bytes(timings.serialize()))
         if plan is None:
             raise _refusal("build", errors)
-        inputs = (_described(trt, network.get_input(index)) for index in range(network.num_inputs))
-        outputs = (_described(trt, network.get_output(index)) for index in range(network.num_outputs))
+        inputs = (_described(network.get_input(index)) for index in range(network.num_inputs))
+        outputs = (_described(network.get_output(index)) for index in range(network.num_outputs))
         return Built(bytes(plan), tuple(inputs), tuple(outputs))
 
 
-def _described(trt: Any, tensor: Any) -> EngineTensor:
-    return EngineTensor(tensor.name, np.dtype(trt.nptype(tensor.dtype)).name, tuple(tensor.shape))
+def _described(tensor: Any) -> EngineTensor:
+    return EngineTensor(tensor.name, numpy_type(tensor.dtype).name, tuple(tensor.shape))
 
 
 def _cap_workspace(trt: Any, config: Any) -> None:

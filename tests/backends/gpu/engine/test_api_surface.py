@@ -34,6 +34,7 @@ RECEIVERS = {
         "shapes": "IOptimizationProfile",
         "timings": "ITimingCache",
     },
+    "bindings.py": {"kind": "DataType"},
     "layer_times.py": {"context.raw": "IExecutionContext"},
     "plugin.py": {"registry": "IPluginRegistry"},
     "execution.py": {
@@ -44,12 +45,13 @@ RECEIVERS = {
         "context.raw": "IExecutionContext",
         "config": "IRuntimeConfig",
         "kind": "DataType",
+        "self._kernels": "IRuntimeCache",
     },
 }
 # Names that the code reaches only after asking backends/gpu/engine/bindings.py.
 ONLY_IN = {
     r"BuilderFlag\.(FP16|INT8)": ("10.3", "10.16"),
-    r".*[cC]ompute_?[cC]apabilit.*|IRuntimeConfig.*|.*create_runtime_config": ("rtx",),
+    r".*[cC]ompute_?[cC]apabilit.*|IRuntime(Config|Cache).*|.*create_runtime_config": ("rtx",),
     r"BuilderFlag\.REQUIRE_USER_ALLOCATION|DynamicShapesKernelSpecializationStrategy.*": ("rtx",),
     r".*[tT]iming_?[cC]ache.*": ("10.3", "10.16", "11"),
 }

@@ -26,7 +26,6 @@ from ._types import (
     NetworkDefinitionCreationFlag,
     TensorFormat,
     TensorIOMode,
-    nptype,
 )
 
 __version__ = VERSION
@@ -53,5 +52,4 @@ __all__ = [
     "TensorIOMode",
     "get_plugin_registry",
     "init_libnvinfer_plugins",
-    "nptype",
 ]

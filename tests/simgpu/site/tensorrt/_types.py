@@ -28,10 +28,6 @@ class DataType(Enum):
         return np.dtype(self.value).itemsize
 
 
-def nptype(trt_type):
-    return np.dtype(trt_type.value).type
-
-
 class ILogger:
     Severity = IntEnum("Severity", "INTERNAL_ERROR ERROR WARNING INFO VERBOSE", start=0)
 
