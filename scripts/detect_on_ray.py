@@ -15,7 +15,6 @@ from unittest.mock import patch
 from edge_yolo import Detector, EdgeYoloError
 from edge_yolo.core.files import replacing
 from edge_yolo.media.sources import expand
-from edge_yolo.streaming.result import json_line
 
 
 class Worker:
@@ -27,7 +26,7 @@ class Worker:
         try:
             with replacing(output) as scratch, scratch.open("w", encoding="utf-8") as lines:
                 for result in self._detector.stream(source):
-                    print(json_line(result.frame, result.detections), file=lines)
+                    print(result.to_json(), file=lines)
         except EdgeYoloError as error:
             return str(error)
         return None

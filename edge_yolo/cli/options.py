@@ -3,8 +3,6 @@
 A command with a parameter such as `flags: ModelFlags` gets a flag for each of that class's options.
 """
 
-from collections.abc import Mapping, Sequence
-from enum import Enum
 from inspect import Parameter
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -32,16 +30,6 @@ ForceFlag = Annotated[
 ImagesFlag = Annotated[
     Path | None, Option(metavar="DIR", help="The images, if they are not in a usual place beside the labels.")
 ]
-
-
-class ResizeChoice(str, Enum):
-    letterbox = "letterbox"
-    stretch = "stretch"
-
-
-SpecFlag = Annotated[Path | None, Option(metavar="FILE.yaml", help=OPTIONS["spec"].help)]
-ImgszFlag = Annotated[str | None, Option(metavar="N|HxW", help=OPTIONS["imgsz"].help)]
-ResizeFlag = Annotated[ResizeChoice | None, Option(help=OPTIONS["resize"].help)]
 
 
 def _require_seconds(seconds: float | None) -> float | None:
@@ -100,7 +88,3 @@ class BuildFlags(Flags):
 
 class ModelFlags(Flags):
     keys = tuple(OPTIONS)
-
-
-def fitted_to_sources(keywords: Mapping[str, Any], sizes: Sequence[tuple[int, int] | None]) -> dict[str, Any]:
-    return {**keywords, "fit": Options.parse(keywords).for_frames(sizes).fit}

@@ -13,7 +13,6 @@ from edge_yolo.core import outputs
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import PathLike
 from edge_yolo.core.outputs import STDOUT, LineOutput
-from edge_yolo.core.outputs import refuse_media_name as refuse_media_name
 
 
 def print_result(text: str) -> None:
