@@ -6,39 +6,66 @@ from dataclasses import dataclass, field
 from urllib.parse import quote, unquote
 
 from edge_yolo.core.errors import InputError
+from edge_yolo.core.masking import fingerprinted, masked, masked_path, masked_pipeline, shown
+
+__all__ = ["SCHEME", "Address", "expanded", "masked", "pipeline_name", "shown"]
 
 SCHEME = re.compile(r"([A-Za-z][\w+.-]*)://")
 
 _VARIABLE = re.compile(r"\$\$(?=\{)|\$\{([A-Za-z_]\w*)\}")
 _HOST = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(?::(\d{1,5}))?(?=[/?]|$)")
-# Up to the last @, so that no punctuation in a password can end it early.
-_USER_PART = re.compile(r"((?<!\S)(?=[\w.-]+:[^/\s]\S*@)|(?<=:/)/?)[^/:\n]*:(?!//| ).*@")
-# As in ?pwd=x, /user=admin_password=x and GStreamer's user-pw="x".
-_SECRET_SETTING = re.compile(
-    r"""((?:pass(?:word|wd|phrase)?|loginpas|pwd?|token|secret|key|auth)\s*=\s*)"""
-    r"""("(?:\\.|[^"\\])*"?|'[^']*'?|\S+?(?=&\w+=|\s|$))""",
-    re.IGNORECASE,
-)
+_PAST_THE_HOST = re.compile(r"(\[.*\]|[^:@]*)[/?]")  # no user name has a slash or a question mark
 
-
-def masked(text: str) -> str:
-    """Any text, even a malformed URL, without what looks like a password."""
-    return _SECRET_SETTING.sub(r"\1***", _USER_PART.sub(r"\1", text))
+# For each text that `expanded` made, the values that it put into a URL's path or query, or a pipeline.
+_from_environment: dict[str, list[str]] = {}
 
 
 def expanded(text: str) -> str:
-    """With each ${NAME} replaced by that environment variable. $${ stands for ${ itself."""
-    user_parts = [found.span() for found in re.finditer(r"://\S*@", text)]
-
-    def value(found: re.Match[str]) -> str:
+    """With each ${NAME} replaced by that environment variable, quoted for where it stands. $${ is ${."""
+    done, at, hidden = "", 0, []
+    for found in _VARIABLE.finditer(text):
+        done, at = done + text[at : found.start()], found.end()
         if not found[1]:
-            return "$"
-        if found[1] not in os.environ:
+            done += "$"
+        elif found[1] not in os.environ:
             raise InputError(f"the environment variable {found[1]} is not set.")
-        in_user_part = any(start < found.start() < end for start, end in user_parts)
-        return quote(os.environ[found[1]], safe="") if in_user_part else os.environ[found[1]]
+        else:
+            value, hide = _quoted(os.environ[found[1]], done, text[at:])
+            done += value
+            hidden += [value] if hide and value else []
+    done += text[at:]
+    if hidden:
+        _from_environment[done.strip()] = hidden
+    return done
 
-    return _VARIABLE.sub(value, text)
+
+def _quoted(value: str, before: str, after: str) -> tuple[str, bool]:
+    """The value as it must be written between these two, and whether to hide it there."""
+    if before.lstrip().lower().startswith("gst://"):
+        setting = re.search(r"""[\w-]\s*=\s*("[^"]*|(?:\\.|[^\s"])*)$""", before)
+        if not setting:
+            return value, False
+        if "://" in setting[1]:
+            return _quoted(value, setting[1].lstrip("\"'"), after)
+        escaped = re.sub(r"""[\s"'\\!]""", r"\\\g<0>", value)
+        # Outside quotes, GStreamer reads on past a final backslash, however it is escaped.
+        whole = not setting[1] and not after[:1].strip() and escaped != value
+        return f'"{escaped}"' if whole else escaped, "://" not in value
+    if not (scheme := SCHEME.match(before.lstrip())):
+        return value, False
+    place = before.lstrip()[scheme.end() :]
+    if re.match(r"\S*@", after) and not _PAST_THE_HOST.match(place):
+        return quote(os.fsencode(value), safe=""), False
+    place = place.rpartition("@")[2] if not _PAST_THE_HOST.match(place) else place
+    if "?" in place:  # a value, or else whole settings
+        return quote(os.fsencode(value), safe="" if "=" in re.split("[?&]", place)[-1] else "=&%"), True
+    return (quote(os.fsencode(value), safe="/=,:"), True) if "/" in place else (value, False)
+
+
+def pipeline_name(source: str) -> str:
+    """What may be shown of gst://PIPELINE."""
+    public = masked_pipeline(source[len("gst://") :].strip(), _from_environment.get(source, ()))
+    return fingerprinted(f"gst://{public}", source)
 
 
 @dataclass(frozen=True)
@@ -51,6 +78,7 @@ class Address:
     rest: str = field(repr=False)  # the path and query
     username: str = field(repr=False)
     password: str = field(repr=False)
+    hidden: tuple[str, ...] = field(default=(), repr=False)  # parts of `rest` that came from the environment
 
     @classmethod
     def parse(cls, url: str, username: str | None = None, password: str | None = None) -> "Address":
@@ -59,10 +87,10 @@ class Address:
         if not scheme:
             raise InputError("This is not a URL. Write SCHEME://HOST:PORT/PATH.")
         user_part, _, place = url[scheme.end() :].rpartition("@")
-        if re.match(r"[^:]*/", user_part):  # no user name has a slash, so this @ is in the path
+        if _PAST_THE_HOST.match(user_part):  # this @ is in the path or the query
             user_part, place = "", f"{user_part}@{place}"
         host = _HOST.match(place)
-        if re.match(r"[^:]*:\d+/", user_part) or (
+        if re.match(r"[^:]*:\d+(/|\?.*=)", user_part) or (
             re.search(r"@.*/", user_part) and not re.search("[:/]", place)
         ):
             raise InputError(
@@ -81,11 +109,13 @@ class Address:
             place[host.end() :],
             unquote(name) if username is None else username,
             unquote(secret) if password is None else password,
+            tuple(_from_environment.get(url, ())),
         )
 
     @property
     def public(self) -> str:
-        return masked(self.url(credentials=False))
+        whole = self.url(credentials=False)
+        return fingerprinted(whole.removesuffix(self.rest) + masked_path(self.rest, self.hidden), whole)
 
     def url(self, credentials: bool) -> str:
         login = f"{quote(self.username, safe='')}:{quote(self.password, safe='')}@"

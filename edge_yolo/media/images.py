@@ -1,18 +1,21 @@
 """The one image loader, for detection, evaluation and calibration alike."""
 
+import io
+import itertools
 import struct
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, cast
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, TiffImagePlugin
 
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import PathLike, read_bytes, unreadable, write_whole
-from edge_yolo.core.limits import MAX_PIXELS
+from edge_yolo.core.limits import MAX_FILE_BYTES, MAX_PIXELS
 from edge_yolo.core.spec import Size
 
 _PIXEL_LIMIT = f"The limit is {MAX_PIXELS // 10**6} megapixels: scale it down or cut it up."
@@ -23,6 +26,9 @@ IMAGE_SUFFIXES = frozenset({
     ".mpo", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp",
 })  # fmt: skip
 _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP", "JPEG2000", "GIF", "AVIF")
+_AS_STORED = cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0")
+_FLOAT, _THUMBNAIL_OR_MASK = 3, 0b101  # in TIFF's SampleFormat and NewSubfileType
 
 # EXIF orientation: whether to swap rows and columns, and then cv2.flip's code.
 _TURNS = {
@@ -37,15 +43,79 @@ _TURNS = {
 
 
 def read_image(path: PathLike) -> NDArray[np.uint8]:
-    """Upright H x W x 3 BGR. 16-bit samples are scaled and alpha is dropped."""
+    """Upright H x W x 3 BGR, of the first page. Deeper samples are scaled and alpha is dropped."""
     _, orientation = _read_header(path)  # first, so that a picture past the limit is never read
+    return _decode(path, read_bytes(path), orientation)
+
+
+def read_pages(path: PathLike) -> Iterator[NDArray[np.uint8]]:
+    """As `read_image`, and then a TIFF's later pages, less its thumbnails and masks."""
+    _, orientation = _read_header(path)
     content = read_bytes(path)
+    yield _decode(path, content, orientation)
+    for page in _later_pages(path, content):
+        yield _decode(path, content, None, page)
+
+
+def decode_image(origin: str, content: bytes) -> NDArray[np.uint8]:
+    """As `read_image`, of a picture that is in memory."""
+    return _decode(origin, content, _header_of(origin, io.BytesIO(content))[1])
+
+
+def _later_pages(path: PathLike, content: bytes) -> Iterator[int]:
+    for page, tags in enumerate(_tiff_pages(content) if content.startswith(_TIFF_STARTS) else ()):
+        if page and not tags.get(ExifTags.Base.NewSubfileType, 0) & _THUMBNAIL_OR_MASK:
+            check_pixel_count(path, *_tiff_size(tags))
+            yield page
+
+
+def _tiff_pages(content: bytes) -> Iterator[Any]:
+    """Each page's tags. Pillow reads those even where it cannot read the samples, such as RGB floats."""
+    file, visited = io.BytesIO(content), {0}
+    tags = TiffImagePlugin.ImageFileDirectory_v2(content[: 16 if b"+" in content[2:4] else 8])
+    while tags.next not in visited:
+        visited.add(tags.next)
+        file.seek(min(tags.next, len(content)))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # a damaged page is reported when it is decoded
+            tags.load(file)
+        yield tags
+
+
+def _tiff_size(tags: Any) -> Size:
+    height, width = (tags.get(tag) for tag in (ExifTags.Base.ImageLength, ExifTags.Base.ImageWidth))
+    return (height, width) if isinstance(height, int) and isinstance(width, int) else (0, 0)
+
+
+def _tiff_pixels(content: bytes, page: int) -> Any:
+    """OpenCV gives no 8-bit picture of floats, so those are read as they are and scaled here."""
+    tags = next(itertools.islice(_tiff_pages(content), page, None), {})
+    floats = _FLOAT in tags.get(ExifTags.Base.SampleFormat, ())
+    flags = cv2.IMREAD_UNCHANGED if floats else _AS_STORED
+    done, pages = cv2.imdecodemulti(np.frombuffer(content, np.uint8), flags, None, (page, page + 1))
+    if not done or not floats:
+        return pages[0] if done else None
+    samples = np.nan_to_num(np.atleast_3d(pages[0])[..., :3], posinf=0, neginf=0).clip(min=0)
+    # Floats run to 1 by custom, with highlights a little over; else to 255, or to whatever they measure.
+    top = float(samples.max())
+    white = 1 if top <= 2 else max(top, 255)
+    pixels = cv2.convertScaleAbs(samples, alpha=255 / white)
+    return cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR) if pixels.ndim == 2 else pixels
+
+
+def _decode(path: PathLike, content: bytes, orientation: Any, page: int = 0) -> NDArray[np.uint8]:
     # Pillow tells what is wrong with a file, but OpenCV decodes it in half the time.
-    pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
+    try:
+        if content.startswith(_TIFF_STARTS):
+            pixels = _tiff_pixels(content, page)
+        else:
+            pixels = cv2.imdecode(np.frombuffer(content, np.uint8), _AS_STORED)
+    except cv2.error:
+        pixels = None
     if pixels is None:
         raise InputError(
-            f"{path}: the picture is cut short or damaged, or uses an encoding that OpenCV lacks. "
-            "Copy it again, or save it as JPEG or PNG."
+            f"{path}: {f'page {page + 1}' if page else 'the picture'} is cut short or damaged, or uses an "
+            "encoding that OpenCV lacks. Copy it again, or save it as JPEG or PNG."
         )
     swap, flip = _TURNS.get(orientation, (False, None))
     if swap:
@@ -68,14 +138,18 @@ def _read_header(path: PathLike) -> tuple[Size, Any]:
     """The stored size and the EXIF orientation."""
     try:
         with open(path, "rb", buffering=4096) as file:  # noqa: PTH123
-            header = plain_header(file)
-            if header is None or 0 in header[0]:
-                file.seek(0)
-                with warnings.catch_warnings():
-                    warnings.simplefilter("ignore")  # about size and EXIF, both of which are dealt with here
-                    header = _header_by_pillow(path, file)
+            return _header_of(path, file)
     except OSError as error:
         raise unreadable(path, error) from None
+
+
+def _header_of(path: PathLike, file: IO[bytes]) -> tuple[Size, Any]:
+    header = plain_header(file)
+    if header is None or 0 in header[0]:
+        file.seek(0)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about size and EXIF, both of which are dealt with here
+            header = _header_by_pillow(path, file)
     check_pixel_count(path, *header[0])
     return header
 
@@ -90,6 +164,10 @@ def _header_by_pillow(path: PathLike, file: IO[bytes]) -> tuple[Size, Any]:
     except Image.DecompressionBombError:
         raise InputError(f"{path}: it declares too many pixels. {_PIXEL_LIMIT}") from None
     except (OSError, ValueError):
+        if start.startswith(_TIFF_STARTS) and len(start) == 16:
+            file.seek(0)
+            if all(size := _tiff_size(next(_tiff_pages(file.read(MAX_FILE_BYTES)), {}))):
+                return size, None
         if start[4:10] in (b"ftyphe", b"ftypmi"):
             raise InputError(f"{path}: HEIC pictures cannot be read. Save it as JPEG or PNG.") from None
         raise InputError(

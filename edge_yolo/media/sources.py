@@ -10,15 +10,16 @@ from contextlib import closing
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from edge_yolo.core.addresses import SCHEME, masked
+from edge_yolo.core.addresses import SCHEME, shown
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import PathLike, unreadable
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.spec import Size
-from edge_yolo.media.images import IMAGE_SUFFIXES, image_size, read_image
+from edge_yolo.media.images import IMAGE_SUFFIXES, image_size, read_pages
 
 VIDEO_SUFFIXES = frozenset({
-    ".264", ".265", ".3gp", ".asf", ".avi", ".flv", ".gif", ".h264", ".h265", ".hevc", ".m2ts", ".m4v",
+    ".264", ".265", ".3gp", ".asf", ".avi", ".dav", ".divx", ".dv", ".f4v", ".m2t", ".m2v", ".mxf",
+    ".qt", ".vob", ".y4m", ".flv", ".gif", ".h264", ".h265", ".hevc", ".m2ts", ".m4v",
     ".mjpeg", ".mjpg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ogv", ".ts", ".webm", ".wmv",
 })  # fmt: skip
 MEDIA_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
@@ -109,7 +110,8 @@ def report_or_raise(error: InputError, on_error: OnError | None) -> None:
 
 def _read(source: Source, demo_s: float) -> Generator[Frame, None, None]:
     if source.kind == "image":
-        yield Frame((read_image(source.name),), source=source.name)
+        for page, pixels in enumerate(read_pages(source.name)):
+            yield Frame((pixels,), source=source.name, index=page)
     elif source.kind == "demo":
         from edge_yolo.media.scene import scene_frames
 
@@ -143,9 +145,9 @@ def _expand_one(given: PathLike | int) -> list[Source]:
             path.stat()
             raise InputError(f"{text}: this is a pipe or a device. Save its contents to a file first.")
     except OSError as error:
-        raise unreadable(masked(text), error) from None
+        raise unreadable(shown(text), error) from None
     return _media(
-        _matches(path.expanduser()), f"{masked(text)}: no image or video has this name or matches it."
+        _matches(path.expanduser()), f"{shown(text)}: no image or video has this name or matches it."
     )
 
 

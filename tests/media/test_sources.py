@@ -1,9 +1,13 @@
 from pathlib import Path
 
+import cv2
+import numpy as np
 import pytest
+from PIL import Image, TiffImagePlugin
 
 from edge_yolo.core.errors import InputError
 from edge_yolo.media.sources import expand, frames
+from tests.clips import colourful, save_clip
 from tests.squares import save_picture
 
 
@@ -62,3 +66,27 @@ def test_a_password_is_not_repeated():
 
 def test_the_demo_lasts_as_long_as_asked():
     assert [frame.index for frame in frames("demo://", duration_s=0.1)] == [0, 1, 2]
+
+
+def test_every_page_of_a_tiff_is_a_frame_and_a_thumbnail_is_not(tmp_path):
+    with TiffImagePlugin.AppendingTiffWriter(tmp_path / "scan.tif", new=True) as file:
+        for level, kind in ((10, 0), (20, 1), (30, 2), (40, 2)):
+            Image.new("RGB", (level, 8), (level, 0, 0)).save(file, "TIFF", tiffinfo={254: kind})
+            file.newFrame()
+    found = [(frame.index, frame.size, frame.planes[0][0, 0, 2]) for frame in frames(tmp_path)]
+    assert found == [(0, (8, 10), 10), (1, (8, 30), 30), (2, (8, 40), 40)]
+
+
+@pytest.mark.parametrize("white", [1, 255])
+@pytest.mark.parametrize("grey", [False, True])
+def test_a_tiff_of_floats_is_scaled(tmp_path, white, grey):
+    picture = colourful()[..., :1].repeat(3, axis=2) if grey else colourful()
+    cv2.imwrite(str(tmp_path / "a.tif"), (picture[..., 0] if grey else picture).astype("f4") * white / 255)
+    (frame,) = frames(tmp_path)
+    assert np.abs(frame.planes[0] - picture.astype(int)).max() <= 2
+
+
+def test_a_recorders_dav_file_in_a_folder_is_read(tmp_path):
+    """Many recorders write plain H.264 under this suffix; FFmpeg goes by the content."""
+    save_clip(tmp_path / "a.h264", colourful()).rename(tmp_path / "a.dav")
+    assert len(list(frames(tmp_path))) == 10

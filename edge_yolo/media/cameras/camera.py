@@ -8,9 +8,10 @@ from collections.abc import Generator
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from edge_yolo.core.addresses import SCHEME, Address, masked
+from edge_yolo.core.addresses import SCHEME, Address, masked, pipeline_name
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.frame import Frame
+from edge_yolo.core.masking import MASK, masked_path
 from edge_yolo.core.spec import Size, parse_size
 
 TIMEOUT_S = 3.0
@@ -67,11 +68,11 @@ class Camera:
 
     def scrubbed(self, message: str) -> str:
         """A library's message, which may repeat any piece of what it was given."""
-        public = masked(self.target)
-        if public != self.target:
-            message = re.sub(r'"(.*?)"', lambda piece: piece[0] if piece[1] in public else "***", message)
-        if self.address and self.address.password:
-            message = message.replace(self.address.password, "***")
+        if self.kind == "gst" and MASK in (public := pipeline_name(f"gst://{self.target}")):
+            message = re.sub(r'"(.*?)"', lambda piece: piece[0] if piece[1] in public else MASK, message)
+        if address := self.address:
+            message = message.replace(address.rest, masked_path(address.rest, address.hidden))
+            message = message.replace(address.password, MASK) if address.password else message
         return masked(message)
 
 
@@ -100,7 +101,7 @@ def parse_camera(source: object, username: str | None = None, password: str | No
     if username or password:
         raise InputError("A user name and password go only with an rtsp:// or http:// source.")
     if scheme == "gst" and (pipeline := text[len("gst://") :].strip()):
-        return Camera("gst", f"gst://{masked(pipeline)}", pipeline)
+        return Camera("gst", pipeline_name(text), pipeline)
     local = _LOCAL.fullmatch(text)
     if not local:
         raise InputError(
@@ -123,7 +124,8 @@ def _options(name: str, kind: str, query: str) -> dict[str, str]:
     for key, _, value in (entry.partition("=") for entry in query.split("&") if entry):
         if key not in _OPTIONS[kind] or not re.fullmatch(_OPTION_VALUES[key], value):
             raise InputError(
-                f"{name}: the option {key!r} is unknown or has a wrong value. This camera takes "
+                f"{name}: the option {key if key.isalpha() else MASK!r} is unknown or has a wrong value. "
+                "This camera takes "
                 f"{', '.join(_OPTIONS[kind])}, as in {name}?size=1280x720&fps=30."
             )
         if key == "size":

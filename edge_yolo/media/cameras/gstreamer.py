@@ -1,6 +1,5 @@
 """Cameras through GStreamer, in this process, so that no password is ever on a command line."""
 
-import ctypes
 import re
 import threading
 import time
@@ -46,9 +45,6 @@ def gstreamer() -> tuple[Any, Any, Any]:
             f"GStreamer's Python bindings are missing ({error}). Run: sudo apt install python3-gi "
             "gir1.2-gst-plugins-base-1.0, and use a virtual environment made with --system-site-packages."
         ) from None
-    # NVIDIA's elements chatter on C's stdout, which would spoil JSON lines. Python's stdout is not affected.
-    libc = ctypes.CDLL(None)
-    ctypes.c_void_p.in_dll(libc, "stdout").value = ctypes.c_void_p.in_dll(libc, "stderr").value
     Gst.init([])
     return Gst, GstVideo, GLib
 
