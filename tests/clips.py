@@ -6,6 +6,8 @@ import av
 import numpy as np
 from av.video.reformatter import ColorRange, Colorspace
 
+from tests.streaming.doubles import numbered
+
 
 def colourful(height=48, width=64):
     """RGB: smooth, saturated, and unlike itself under any turn."""
@@ -54,3 +56,35 @@ def play(path):
         return [
             (frame.time, frame.to_ndarray(format="rgb24")) for packet in whole for frame in packet.decode()
         ]
+
+
+def save_numbered(path, count=90, rate=30, codec="libx264", **options):
+    """Frames that say their own numbers, with a key frame every 15 and B-frames between."""
+    parameters = "keyint=15:min-keyint=15:scenecut=0:bframes=3:b-adapt=0"
+    tuning = {
+        "libx264": {"x264-params": parameters},
+        "libx265": {"x265-params": f"{parameters}:log-level=none:pools=none"},
+    }
+    with av.open(f"file:{path}", "w", container_options=options) as clip:
+        stream = clip.add_stream(codec, rate=rate, options=tuning.get(codec, {}))
+        stream.height, stream.width = numbered(0).shape[:2]
+        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        for number in range(count):
+            clip.mux(stream.encode(av.VideoFrame.from_ndarray(numbered(number), "bgr24")))
+        clip.mux(stream.encode(None))
+    return path
+
+
+def numbers_in(path):
+    """As a player shows them. It must find no fault."""
+    with av.open(f"file:{path}") as clip:
+        clip.streams.video[0].codec_context.options = {"err_detect": "explode"}
+        return [luma_number(frame.to_ndarray(format="gray")) for frame in clip.decode(video=0)]
+
+
+def luma_number(luma):
+    return sum(int(level > 128) << place for place, level in enumerate(luma[32, 4::8]))
+
+
+def number_of(frame):
+    return luma_number(frame.bgr()[..., 1])

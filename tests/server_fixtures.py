@@ -1,17 +1,41 @@
 import importlib.util
 import signal
+import threading
+import time
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 import pytest
 
 from edge_yolo import Detector, SetupError
+from edge_yolo.media.cameras.camera import parse_camera
 from edge_yolo.media.cameras.gstreamer import gstreamer
 from edge_yolo.streaming import camera_feed
 from tests.media.cameras.jetson_elements import jetson_elements
-from tests.servers import PATIENCE_S, Mosquitto, Product, RtspCamera, WebCamera, find_program
+from tests.servers import (
+    PATIENCE_S,
+    Mosquitto,
+    Product,
+    RtspCamera,
+    RtspRelay,
+    WebCamera,
+    find_program,
+    until,
+)
 from tests.simgpu.fixtures import unavailable
 from tests.squares import save_model
 from tests.streaming.doubles import bgr
+
+
+def take(feed, count=1):
+    """A running feed's next frames."""
+    frames = []
+    while len(frames) < count:
+        until(lambda: feed.waiting, lambda: f"A frame, after {feed.reason or feed.failure!r},")
+        with feed._changed:
+            frames += [feed.waiting.popleft().frame] if feed.waiting else []
+            feed._changed.notify_all()
+    return frames
 
 
 class Rig:
@@ -36,6 +60,18 @@ class Rig:
 
     def web_camera(self, picture, **options):
         return self.keep(WebCamera(self.folder, picture, **options))
+
+    def relay(self, *camera, **options):
+        return self.keep(RtspRelay(*camera, **options))
+
+    def feed(self, source, keep_s=None, **changes):
+        """A started feed, whose frames the test takes with `take`."""
+        feed = camera_feed.CameraFeed(replace(parse_camera(source), **changes))
+        if keep_s:
+            feed.clips(keep_s)
+        self._stack.callback(lambda: (feed.stop(), feed.join(time.monotonic() + 1)))
+        feed.start(threading.Condition(), ahead=2)
+        return feed
 
     def broker(self, **options):
         self.needs("paho", programs=["mosquitto", "openssl"])

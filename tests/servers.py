@@ -3,12 +3,15 @@
 import base64
 import hashlib
 import http.server
+import itertools
 import json
 import os
 import re
+import select
 import shutil
 import signal
 import socket
+import socketserver
 import ssl
 import subprocess
 import sys
@@ -100,16 +103,29 @@ class Server:
 class RtspCamera(Server):
     """A mediamtx of its own, fed with H.264 of `picture(number)`. It sends a key frame twice a second."""
 
-    def __init__(self, folder, picture, fps=10, password=None, tls=None):
-        """With `tls`, a certificate and its key, it is also at `secure_url`."""
+    def __init__(
+        self,
+        folder,
+        picture,
+        fps=10,
+        password=None,
+        tls=None,
+        codec="libx264",
+        encoding=None,
+        udp=False,
+        sound=False,
+    ):
+        """With `tls`, a certificate and its key, it is also at `secure_url`. With `udp`, it refuses TCP."""
         super().__init__()
         self.picture, self.url = picture, f"rtsp://127.0.0.1:{self.port}/cam"
         self.sent_s = {}  # by picture number
         self._fps, self._closing = fps, threading.Event()
+        self._codec, self._encoding, self._sound = codec, encoding or {}, sound
+        self._transport = "udp" if udp else "tcp"
         reader = {"user": "admin", "pass": _hashed(password)} if password else {"user": "any"}
         config = {
             "rtspAddress": f"127.0.0.1:{self.port}",
-            "rtspTransports": ["tcp"],
+            "rtspTransports": [self._transport],
             **dict.fromkeys(("rtmp", "hls", "webrtc", "srt", "api", "metrics", "pprof", "playback"), False),
             "authInternalUsers": [
                 {"user": "any", "permissions": [{"action": "publish"}]},
@@ -117,6 +133,9 @@ class RtspCamera(Server):
             ],
             "paths": {"cam": {}},
         }
+        if udp:
+            even = free_port() & ~1
+            config |= {"rtpAddress": f"127.0.0.1:{even}", "rtcpAddress": f"127.0.0.1:{even + 1}"}
         if tls:
             address = f"127.0.0.1:{free_port()}"
             self.secure_url = f"rtsps://{address}/cam"
@@ -146,9 +165,16 @@ class RtspCamera(Server):
                 self._publish()
 
     def _publish(self):
-        with av.open(self.url, "w", "rtsp", container_options={"rtsp_transport": "tcp"}) as output:
+        with av.open(
+            self.url,
+            "w",
+            "rtsp",
+            container_options={"rtsp_transport": self._transport, "max_interleave_delta": "1"},
+        ) as output:
             options = {"preset": "ultrafast", "tune": "zerolatency", "crf": "18", "threads": "1"}
-            stream = output.add_stream("libx264", self._fps, options)
+            stream = output.add_stream(self._codec, self._fps, options | self._encoding)
+            if self._sound:
+                output.add_stream("pcm_mulaw", 8000, layout="mono")
             stream.codec_context.height, stream.codec_context.width = size = self.picture(0).shape[:2]
             stream.codec_context.gop_size = max(self._fps // 2, 1)
             stream.codec_context.time_base = Fraction(1, 1000)
@@ -168,11 +194,53 @@ def _hashed(password):
     return "sha256:" + base64.b64encode(hashlib.sha256(password.encode()).digest()).decode()
 
 
-class WebCamera(http.server.ThreadingHTTPServer):
-    """The files in `folder`, and at /live fifteen frames of MJPEG. `tls` is a certificate and its key."""
+class RtspRelay(socketserver.ThreadingTCPServer):
+    """Stands before a camera, notes each request, and may hold back the first answer."""
 
-    def __init__(self, folder, bgr, tls=None):
+    daemon_threads = True
+
+    def __init__(self, camera=None, delay_s=0, challenges=()):
+        """With `challenges` and no camera, it refuses every login with those WWW-Authenticate lines."""
+        super().__init__(("127.0.0.1", 0), _RtspConnection)
+        self.url = f"rtsp://127.0.0.1:{self.server_address[1]}/cam"
+        self.camera, self.delay_s, self.challenges, self.requests = camera, delay_s, challenges, []
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def handle_error(self, request, client_address):
+        """Clients hang up midway."""
+
+    def close(self):
+        self.shutdown()
+        self.server_close()
+
+
+class _RtspConnection(socketserver.BaseRequestHandler):
+    def handle(self):
+        server = self.server
+        time.sleep(server.delay_s)
+        if not server.camera:
+            while request := self.request.recv(2**16).decode():
+                server.requests.append(request)
+                lines = ["RTSP/1.0 401 Unauthorized", re.search(r"CSeq: \d+", request)[0]]
+                lines += [f"WWW-Authenticate: {challenge}" for challenge in server.challenges]
+                self.request.sendall("\r\n".join([*lines, "", ""]).encode())
+            return
+        with socket.create_connection(("127.0.0.1", server.camera.port)) as camera:
+            while data := (sender := select.select([camera, self.request], [], [])[0][0]).recv(2**16):
+                if sender is self.request:
+                    server.requests.append(data.decode("latin-1"))
+                (self.request if sender is camera else camera).sendall(data)
+
+
+class WebCamera(http.server.ThreadingHTTPServer):
+    """The files in `folder`, and JPEGs: fifteen at /live, no end of them at /endless, one at /snapshot.
+
+    `tls` is a certificate and its key. /to?URL redirects. With a `login`, /snapshot asks for it.
+    """
+
+    def __init__(self, folder, bgr, tls=None, login=None):
         super().__init__(("127.0.0.1", 0), partial(_WebRequest, directory=folder))
+        self.authorization = login and f"Basic {base64.b64encode(login.encode()).decode()}"
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.jpeg, self.requests = cv2.imencode(".jpg", bgr)[1].tobytes(), []
         if tls:
@@ -192,15 +260,32 @@ class WebCamera(http.server.ThreadingHTTPServer):
 class _WebRequest(http.server.SimpleHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.path)
-        if self.path != "/live":
+        if self.path.startswith("/to?"):
+            self._answer(302, b"", Location=self.path[4:])
+        elif self.path == "/snapshot" and self.headers["Authorization"] != self.server.authorization:
+            self._answer(401, b"", **{"WWW-Authenticate": 'Basic realm="camera"'})
+        elif self.path == "/snapshot":
+            self._answer(200, self.server.jpeg, **{"Content-Type": "image/jpeg"})
+        elif self.path in ("/live", "/endless"):
+            self._stream(range(15) if self.path == "/live" else itertools.count())
+        else:
             super().do_GET()
-            return
+
+    def _answer(self, status, body, **headers):
+        self.send_response(status)
+        for name, value in {**headers, "Content-Length": len(body)}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def _stream(self, frames):
         self.send_response(200)
         self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=next")
         self.end_headers()
-        header = b"--next\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n" % len(self.server.jpeg)
-        for _ in range(15):
-            self.wfile.write(header + self.server.jpeg + b"\r\n")
+        header = b"--next\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n"
+        for _ in frames:
+            jpeg = self.server.jpeg
+            self.wfile.write(header % len(jpeg) + jpeg + b"\r\n")
             time.sleep(0.02)
 
     def log_message(self, *arguments):

@@ -11,7 +11,6 @@ from edge_yolo.core.detections import Detections, rotated_corners
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.masks import Crop
 from edge_yolo.media.lettering import can_draw, text_coverage
-from edge_yolo.ops.colour import to_bgr
 
 Colour = tuple[int, int, int]  # blue, green, red
 Corners = tuple[int, int, int, int]  # left, top, right, bottom
@@ -25,7 +24,7 @@ _PALETTE = (
 def annotated(frame: Frame | NDArray[np.uint8], detections: Detections) -> NDArray[np.uint8]:
     """A new BGR picture. Lines and letters scale with it, and the best detection lies on top."""
     frame = frame if isinstance(frame, Frame) else Frame.from_array(frame)
-    picture = to_bgr(frame, exact=False)
+    picture = frame.bgr(exact=False)
     if frame.format == "bgr":
         picture = picture.copy()
     line, label_height = _pen(picture)

@@ -89,7 +89,7 @@ def _tiff_size(tags: Any) -> Size:
 
 def _tiff_pixels(content: bytes, page: int) -> Any:
     """OpenCV gives no 8-bit picture of floats, so those are read as they are and scaled here."""
-    tags = next(itertools.islice(_tiff_pages(content), page, None), {})
+    tags: Any = next(itertools.islice(_tiff_pages(content), page, None), {})
     floats = _FLOAT in tags.get(ExifTags.Base.SampleFormat, ())
     flags = cv2.IMREAD_UNCHANGED if floats else _AS_STORED
     done, pages = cv2.imdecodemulti(np.frombuffer(content, np.uint8), flags, None, (page, page + 1))

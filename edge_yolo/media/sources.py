@@ -3,6 +3,7 @@
 import dataclasses
 import glob
 import itertools
+import math
 import os
 import re
 from collections.abc import Callable, Generator, Iterable
@@ -16,6 +17,7 @@ from edge_yolo.core.files import PathLike, unreadable
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.spec import Size
 from edge_yolo.media.images import IMAGE_SUFFIXES, image_size, read_pages
+from edge_yolo.media.sampling import Sampler
 
 VIDEO_SUFFIXES = frozenset({
     ".264", ".265", ".3gp", ".asf", ".avi", ".dav", ".divx", ".dv", ".f4v", ".m2t", ".m2v", ".mxf",
@@ -49,17 +51,20 @@ Sources = PathLike | Iterable[PathLike | Source]
 
 
 def frames(
-    sources: Sources, on_error: OnError | None = None, duration_s: float | None = None
+    sources: Sources,
+    on_error: OnError | None = None,
+    duration_s: float | None = None,
+    fps: float | Sampler | None = None,
 ) -> Generator[Frame, None, None]:
     """Every frame in order, read as it is asked for. `duration_s` ends each clip at that time of its own.
 
+    `fps` keeps that many a second of each clip, with their own numbers; a Sampler also counts the rest.
     A bad source raises InputError, or goes to `on_error` while the rest are read.
     """
+    sampler = fps if isinstance(fps, Sampler) else Sampler(fps)
     for source in expand(sources, on_error):
         try:
-            with closing(_read(source, duration_s or DEMO_SECONDS)) as read:
-                # The margin keeps a frame at exactly the limit out, however its time was rounded.
-                yield from itertools.takewhile(lambda f: not duration_s or f.time_s < duration_s - 1e-9, read)
+            yield from _read(source, duration_s, sampler)
         except InputError as error:
             report_or_raise(error, on_error)
 
@@ -75,20 +80,20 @@ def expand(sources: Sources, on_error: OnError | None = None) -> list[Source]:
     return found
 
 
-def outline(source: Source, duration_s: float | None = None) -> Outline:
+def outline(source: Source, duration_s: float | None = None, fps: float | None = None) -> Outline:
     """Never fails: what is wrong with a source is reported when it is read."""
     if source.kind == "image":
         return Outline(None, 1)
     if source.kind == "demo":
         from edge_yolo.media import scene
 
-        return Outline(scene.SIZE, round((duration_s or DEMO_SECONDS) * scene.FPS))
+        return Outline(scene.SIZE, round((duration_s or DEMO_SECONDS) * min(fps or math.inf, scene.FPS)))
     from edge_yolo.media.video_reader import VideoReader
 
     try:
         # Only a decoded frame tells whether the video is turned.
         with VideoReader(Path(source.name)) as reader, closing(reader.frames()) as read:
-            return Outline(next(read).size, reader.frame_count(duration_s))
+            return Outline(next(read).size, reader.frame_count(duration_s, fps))
     except InputError:
         return Outline(None, 0)
 
@@ -108,19 +113,24 @@ def report_or_raise(error: InputError, on_error: OnError | None) -> None:
     on_error(error)
 
 
-def _read(source: Source, demo_s: float) -> Generator[Frame, None, None]:
+def _read(source: Source, duration_s: float | None, sampler: Sampler) -> Generator[Frame, None, None]:
+    # The margin keeps a frame at exactly the limit out, however its time was rounded.
+    end_s = (duration_s or (DEMO_SECONDS if source.kind == "demo" else math.inf)) - 1e-9
     if source.kind == "image":
         for page, pixels in enumerate(read_pages(source.name)):
+            sampler.count(used=True)
             yield Frame((pixels,), source=source.name, index=page)
     elif source.kind == "demo":
         from edge_yolo.media.scene import scene_frames
 
-        yield from itertools.takewhile(lambda f: f.time_s < demo_s, (frame for frame, _ in scene_frames()))
+        yield from sampler.thin(
+            itertools.takewhile(lambda f: f.time_s < end_s, (f for f, _ in scene_frames()))
+        )
     else:
         from edge_yolo.media.video_reader import VideoReader
 
         with VideoReader(Path(source.name)) as reader:
-            yield from reader.frames()
+            yield from reader.frames(sampler, end_s)
 
 
 def _expand_one(given: PathLike | int) -> list[Source]:

@@ -1,5 +1,6 @@
 """Frames from a video file, with a message for any part of it that is missing or damaged."""
 
+import math
 import os
 from collections.abc import Generator, Iterator
 from pathlib import Path
@@ -12,8 +13,10 @@ from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import unreadable
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.limits import MAX_PIXELS
+from edge_yolo.media.bitstream import CODECS, Bitstream
 from edge_yolo.media.decoded import ANY_METADATA, as_frame
 from edge_yolo.media.images import check_pixel_count
+from edge_yolo.media.sampling import Sampler, Timeline
 
 # FFmpeg will draw a text file as a video of a terminal.
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")
@@ -45,6 +48,10 @@ class VideoReader:
         self._reached_s = 0.0
         self._packets = 0
         self._damaged = False
+        self._start_s: float | None = None  # the first picture's timestamp
+        self._stamps_hold = self._kind != "avi"  # whether a packet's timestamp tells its frame's time
+        context = self._stream.codec_context
+        self._bitstream = Bitstream(context.name, context.extradata) if context.name in CODECS else None
 
     def __enter__(self) -> "VideoReader":
         return self
@@ -52,24 +59,35 @@ class VideoReader:
     def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
         self._container.close()
 
-    def frame_count(self, duration_s: float | None = None) -> int | None:
+    def frame_count(self, duration_s: float | None = None, fps: float | None = None) -> int | None:
         """How many frames the header promises, if it says. Good for a progress bar, and no more."""
         count = self._declared_frames or round(
             (self._container.duration or 0) / av.time_base / self._interval_s
         )
-        return (min(count, round(duration_s / self._interval_s)) if duration_s else count) or None
+        count = min(count, round(duration_s / self._interval_s)) if duration_s else count
+        return (min(count, math.ceil(count * self._interval_s * fps - 1e-6)) if fps else count) or None
 
-    def frames(self) -> Generator[Frame, None, None]:
-        """Times count from the first frame. A damaged file gives what it can, and then raises InputError."""
-        count, time_s, start_s = 0, -self._interval_s, None
-        for picture in self._pictures():
-            if start_s is None:
-                start_s = picture.time
-            stamp_s = None if picture.time is None or start_s is None else picture.time - start_s
+    def frames(self, sampler: Sampler | None = None, end_s: float = math.inf) -> Generator[Frame, None, None]:
+        """Those before `end_s` that the sampler uses. Times count from the first frame.
+
+        A damaged file gives what it can, and then raises InputError.
+        """
+        timeline = Timeline(sampler := sampler or Sampler())
+        for picture in self._pictures(sampler, timeline):
+            if self._start_s is None:
+                self._start_s = picture.time
+            time_s = None if picture.time is None or self._start_s is None else picture.time - self._start_s
             # Raw streams have no timestamps, and joined recordings have ones that run backwards.
-            time_s = stamp_s if stamp_s is not None and stamp_s > time_s else time_s + self._interval_s
-            yield as_frame(picture, self._stream, str(self._path), count, time_s)
-            count += 1
+            if time_s is None or time_s <= timeline.time_s:
+                timeline.pass_undecoded()
+                time_s, self._stamps_hold = max(timeline.time_s + self._interval_s, 0), False
+            self._stamps_hold &= not picture.interlaced_frame  # each field may have a packet of its own
+            if time_s >= end_s:
+                return
+            if (index := timeline.take(time_s)) is not None:
+                yield as_frame(picture, self._stream, str(self._path), index, time_s)
+        timeline.pass_undecoded()
+        count, time_s = timeline.count, timeline.time_s
         if not count:
             raise InputError(f"{self._path}: no frame of it can be decoded: it is cut short or damaged.")
         if self._damaged or self._is_cut_short():
@@ -89,9 +107,11 @@ class VideoReader:
         stream.codec_context.thread_type = "AUTO"
         return stream
 
-    def _pictures(self) -> Iterator[av.VideoFrame]:
+    def _pictures(self, sampler: Sampler, timeline: Timeline) -> Iterator[av.VideoFrame]:
         started = False  # a recording may begin between key frames, which is no damage
         for packet in self._video_packets():
+            if sampler.fps and packet and not self._is_needed(packet, timeline):
+                continue
             try:
                 pictures = self._stream.codec_context.decode(packet)
             except av.FFmpegError:
@@ -104,6 +124,15 @@ class VideoReader:
                 if self._kind == "avi":  # it stores no display times, and FFmpeg's guess shuffles B-frames
                     picture.pts = picture.dts
                 yield picture
+
+    def _is_needed(self, packet: Any, timeline: Timeline) -> bool:
+        if not self._stamps_hold or self._start_s is None or packet.pts is None or packet.is_discard:
+            return True
+        if self._bitstream:
+            disposable = self._bitstream.is_disposable(packet)
+        else:
+            disposable = self._stream.codec_context.name == "mjpeg"
+        return timeline.needs(float(packet.pts * packet.time_base) - self._start_s, disposable)
 
     def _video_packets(self) -> Iterator[Any]:
         """Ends with None, which drains the decoder."""

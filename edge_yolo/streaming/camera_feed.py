@@ -7,19 +7,35 @@ import time
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
+from typing import TYPE_CHECKING
 from weakref import WeakSet
 
 from edge_yolo.core.addresses import expanded
 from edge_yolo.core.errors import InputError, SetupError
 from edge_yolo.core.log import log
-from edge_yolo.media.cameras.camera import Camera, CameraLost, Capture, parse_camera
+from edge_yolo.media.cameras.camera import (
+    Camera,
+    CameraLost,
+    Capture,
+    LoginRefused,
+    SinglePicture,
+    parse_camera,
+)
+from edge_yolo.media.cameras.intake import Intake
+from edge_yolo.media.sampling import Sampler
 from edge_yolo.media.sources import OnError, report_or_raise
 from edge_yolo.streaming.feeds import Feed, OnState, State
 from edge_yolo.system.machine import is_jetson
 
+if TYPE_CHECKING:
+    from edge_yolo.media.clips import Clips
+
 # Short at its longest, so that a camera is seen again within five seconds of its return.
 _BACK_OFF_S = (0.1, 0.25, 0.5, 1.0, 1.5)
+# Hikvision locks an account for half an hour after seven refused logins.
+_LOGIN_BACK_OFF_S = (120, 300, 900, 1800)
 _WATCH_S = 0.2
+_MOST_REASONS = 10  # logged in one outage
 
 _feeds: "WeakSet[CameraFeed]" = WeakSet()
 
@@ -30,113 +46,144 @@ def _wait_for_readers() -> None:
     for feed in (feeds := list(_feeds)):
         feed.stop()
     for feed in feeds:
-        feed.join(time.monotonic() + 3 * feed.camera.timeout_s)
+        feed.join(time.monotonic() + 2 * feed.camera.connect_s)
 
 
 class CameraFeed(Feed):
-    """Frames are numbered as they arrive, so a gap shows a drop. Their time counts from the feed's start."""
+    """Frames are numbered as they arrive, so a gap is a skip or a drop. Time counts from the feed's start."""
 
     is_camera = True
 
     def __init__(self, camera: Camera, on_error: OnError | None = None) -> None:
         """`on_error` matters only if the address turns out to be a recording, and that breaks off."""
-        super().__init__(camera.name)
+        super().__init__(camera.name, Sampler(camera.fps))
         self.camera, self.listeners = camera, list[OnState]()
-        self._capture, self._on_error = _capture_for(camera), on_error
+        self._intake = Intake(self._sampler)
+        self._capture, self._on_error = _capture_for(camera, self._intake), on_error
         self.period_s, self.path = 0.0, self._capture.path
-        self._telling = threading.Lock()
+        self._telling, self._reasons_told = threading.RLock(), set[str]()
         _feeds.add(self)
-        self._heard_s: float | None = None
         self._threads.append(threading.Thread(target=self._watch, name="edge-yolo-watchdog", daemon=True))
 
+    def clips(self, keep_s: float) -> "Clips":
+        from edge_yolo.media.clips import PacketRing
+
+        with self._telling:
+            ring = self._intake.ring = self._intake.ring or PacketRing(keep_s, self._intake.clock)
+            ring.keep_s = max(ring.keep_s, keep_s)
+        return ring
+
     def _read(self) -> None:
-        started_s, failures = time.monotonic(), 0
+        self._intake.started_s, failures, refusals = time.monotonic(), 0, 0
         while not self._stopping.is_set():
             before, tried_s = self.captured, time.monotonic()
-            try:
-                self._read_connection(started_s)
-                reason = None
-            except CameraLost as lost:
-                reason = str(lost)
-            except Exception as error:  # whatever one camera's data does to a library, the others go on
-                reason = self.camera.scrubbed(f"{type(error).__name__}: {error}")
+            lost = self._try_connection()
             if self._stopping.is_set():
                 return
             if self._capture.recorded:
-                if reason:
-                    report_or_raise(
-                        InputError(f"{self.name}: cannot be read to its end: {reason}."), self._on_error
-                    )
+                if lost:
+                    error = InputError(f"{self.name}: cannot be read to its end: {lost}.")
+                    report_or_raise(error, self._on_error)
                 return
-            # A server that is killed looks just like a stream that has ended.
-            self._tell("down", reason or "the stream ended")
             steady = self.captured > before and time.monotonic() - tried_s > _BACK_OFF_S[-1]
             failures = 0 if steady else min(failures + 1, len(_BACK_OFF_S) - 1)
-            self._stopping.wait(_BACK_OFF_S[failures])
+            refusals, wait_s = 0 if self.captured > before else refusals, _BACK_OFF_S[failures]
+            # A server that is killed looks just like a stream that has ended.
+            reason = str(lost or "the stream ended")
+            if isinstance(lost, LoginRefused):
+                wait_s, refusals = _LOGIN_BACK_OFF_S[min(refusals, len(_LOGIN_BACK_OFF_S) - 1)], refusals + 1
+                reason += f". So that the camera does not lock, the next try is in {wait_s / 60:g} minutes"
+            self._tell("down", reason)
+            self._stopping.wait(wait_s)
 
-    def _read_connection(self, started_s: float) -> None:
-        first_time_s = None
+    def _try_connection(self) -> CameraLost | None:
+        try:
+            try:
+                self._read_connection()
+            except SinglePicture:
+                from edge_yolo.media.cameras.snapshots import SnapshotCapture
+
+                self._capture = SnapshotCapture(self.camera, self._intake)
+                self._read_connection()
+        except CameraLost as lost:
+            return lost.with_traceback(None)  # which holds the connection's pipeline
+        except Exception as error:  # whatever one camera's data does to a library, the others go on
+            return CameraLost(self.camera.scrubbed(f"{type(error).__name__}: {error}"))
+        return None
+
+    def _read_connection(self) -> None:
+        last_s = None
         with closing(self._capture.frames(self._stopping)) as frames:
             for frame in frames:
-                now_s, live = time.monotonic(), not self._capture.recorded
-                if first_time_s is None:
-                    first_time_s, self.path = frame.time_s, self._capture.path
+                live = not self._capture.recorded
+                if last_s is None:
+                    self.path = self._capture.path
                     self.reconnects += self.captured > 0
-                elif live and self._heard_s:
-                    self.period_s = 0.9 * (self.period_s or 0) + 0.1 * (now_s - self._heard_s)
-                self._heard_s, self.period_s = now_s, self.period_s if live else None
+                elif live:
+                    self.period_s = 0.9 * (self.period_s or 0) + 0.1 * (frame.time_s - last_s)
+                last_s, self.period_s = frame.time_s, self.period_s if live else None
                 if self.state != "up":
                     self._tell("up", detail=f"{frame.size[1]}x{frame.size[0]} {frame.format}, by {self.path}")
-                time_s = now_s - started_s if live else frame.time_s - first_time_s
-                self._put(replace(frame, source=self.name, index=self.captured, time_s=time_s), live)
+                if overtaken := self._intake.overtaken:
+                    self._intake.overtaken = 0
+                    with self._changed:
+                        self.captured, self.dropped = self.captured + overtaken, self.dropped + overtaken
+                self._put(replace(frame, source=self.name), live)
 
     def _watch(self) -> None:
         """The libraries' own timeouts come two or three times later than they are set."""
-        limit_s = self.camera.timeout_s
+        limit_s, intake = self.camera.timeout_s, self._intake
         while not self._stopping.wait(_WATCH_S):
-            if self._heard_s and not self._capture.recorded and time.monotonic() - self._heard_s > limit_s:
+            if intake.heard_s and not self._capture.recorded and time.monotonic() - intake.heard_s > limit_s:
                 if self.state == "up":
                     self._tell("down", f"no frame for {limit_s:g} s")
+                intake.take_next()
                 self._drop_waiting()
 
     def _tell(self, state: State, reason: str = "", detail: str = "") -> None:
         with self._telling:
             changed, self.state, self.reason = state != self.state, state, reason
-            if not changed:
-                return
             if state == "up":
+                self._reasons_told.clear()
                 log.info("%s is up: %s", self.name, detail)
-            else:
+            elif reason not in self._reasons_told and len(self._reasons_told) < _MOST_REASONS:
+                self._reasons_told.add(reason)
                 log.warning("%s is down: %s. It is tried again until it answers.", self.name, reason)
-            for listener in self.listeners:
-                listener(self.name, state, reason)
+            try:
+                for listener in self.listeners if changed else ():
+                    listener(self.name, state, reason)
+            except Exception as error:  # the caller's own fault, and none of the camera's
+                self.failure = self.failure or error
+                self.stop()
 
 
-def camera_feeds(sources: Iterable[object], on_error: OnError | None = None) -> list[CameraFeed]:
+def camera_feeds(
+    sources: Iterable[object], on_error: OnError | None = None, fps: float | None = None
+) -> list[CameraFeed]:
     """Sources that would share a name, such as one URL with two logins, are numbered."""
     feeds: dict[str, CameraFeed] = {}
     for camera in (parse_camera(expanded(str(source))) for source in sources):
         numbered = (f"{camera.name} ({number})" for number in itertools.count(2))
         name = next(name for name in itertools.chain([camera.name], numbered) if name not in feeds)
-        feeds[name] = CameraFeed(replace(camera, name=name), on_error)
+        feeds[name] = CameraFeed(replace(camera, name=name, fps=fps), on_error)
     return list(feeds.values())
 
 
-def _capture_for(camera: Camera) -> Capture:
+def _capture_for(camera: Camera, intake: Intake) -> Capture:
     if camera.kind == "demo":
         from edge_yolo.media.cameras.demo import DemoCapture
 
-        return DemoCapture(camera)
+        return DemoCapture(camera, intake)
     needs_gstreamer = camera.kind in ("csi", "gst")
     if needs_gstreamer or is_jetson():
         from edge_yolo.media.cameras.gstreamer import GstCapture
 
         try:
-            return GstCapture(camera)
+            return GstCapture(camera, intake)
         except SetupError as error:
             if needs_gstreamer:
                 raise
             log.warning("%s Until then, %s is decoded on the CPU.", error, camera.name)
     from edge_yolo.media.cameras.pyav import AvCapture
 
-    return AvCapture(camera)
+    return AvCapture(camera, intake)

@@ -4,9 +4,16 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from typing import Literal, NamedTuple
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from edge_yolo.core.frame import Frame
+from edge_yolo.media.sampling import Sampler
+
+if TYPE_CHECKING:
+    from edge_yolo.media.clips import Clips
+    from edge_yolo.media.sources import OnError, Source
 
 _POLL_S = 0.1
 
@@ -26,17 +33,42 @@ class Feed:
 
     is_camera = False  # whether it may go on for ever
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, sampler: Sampler | None = None) -> None:
+        """`sampler` is the one that the source's reader asks."""
+        self.name, self._sampler = name, sampler or Sampler()
         self.state: State = "connecting"
         self.reason = ""  # why it is down
         self.path = ""  # how it is read
-        self.captured = self.dropped = self.reconnects = 0
-        self.period_s: float | None = None  # between a camera's frames; None for a recording
+        self.captured = 0  # frames handed on
+        self.dropped = 0  # those of them that a newer frame replaced
+        self.reconnects = 0
+        self.period_s: float | None = None  # between the frames that a camera hands on; None for a recording
         self.failure: BaseException | None = None
         self.waiting: deque[Arrival] = deque()
         self._stopping = threading.Event()
         self._threads = [threading.Thread(target=self._run, name="edge-yolo-read", daemon=True)]
+
+    @property
+    def fps(self) -> float | None:
+        """How many frames a second to use, or None for all. Any thread may change it at any time."""
+        return self._sampler.fps
+
+    @fps.setter
+    def fps(self, fps: float | None) -> None:
+        self._sampler.fps = fps
+
+    @property
+    def skipped(self) -> int:
+        """Frames left out for `fps`."""
+        return self._sampler.skipped
+
+    @property
+    def seen(self) -> int:
+        return self.captured + self.skipped
+
+    def clips(self, keep_s: float) -> "Clips | None":
+        """Where to cut clips of the last `keep_s` seconds, from now on. None if there can be none."""
+        return None
 
     def start(self, changed: threading.Condition, ahead: int) -> None:
         """`changed` guards `waiting`. A recording is read at most `ahead` frames ahead."""
@@ -60,7 +92,7 @@ class Feed:
         try:
             self._read()
         except BaseException as error:
-            self.failure = error
+            self.failure = self.failure or error
         finally:
             with self._changed:
                 self.state = "ended"
@@ -88,8 +120,8 @@ class Feed:
 class RecordedFeed(Feed):
     """Files, or a caller's own frames. None is dropped."""
 
-    def __init__(self, frames: Iterable[Frame], name: str = "files") -> None:
-        super().__init__(name)
+    def __init__(self, frames: Iterable[Frame], name: str = "files", sampler: Sampler | None = None) -> None:
+        super().__init__(name, sampler)
         self.state, self.path = "up", "recorded"
         self._frames = frames
 
@@ -102,3 +134,29 @@ class RecordedFeed(Feed):
         finally:
             if isinstance(self._frames, Generator):
                 self._frames.close()
+
+
+class VideoFeed(RecordedFeed):
+    """One video that stands for a camera, under the camera's name."""
+
+    def __init__(
+        self,
+        source: "Source",
+        name: str,
+        on_error: "OnError | None" = None,
+        duration_s: float | None = None,
+        fps: float | None = None,
+    ) -> None:
+        from edge_yolo.media.sources import frames
+
+        sampler, self._source = Sampler(fps), source
+        self._clips: Clips | None = None
+        named = (replace(frame, source=name) for frame in frames([source], on_error, duration_s, sampler))
+        super().__init__(named, name, sampler)
+
+    def clips(self, keep_s: float) -> "Clips | None":
+        from edge_yolo.media.clips import FileClips
+
+        if self._source.kind == "video" and not self._clips:
+            self._clips = FileClips(Path(self._source.name))
+        return self._clips

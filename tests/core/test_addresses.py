@@ -108,11 +108,15 @@ def test_a_file_named_like_a_camera_is_a_file(rig):
     [
         (
             "csi://1?size=1280x720&fps=60",
-            "nvarguscamerasrc sensor-id=1 ! video/x-raw(memory:NVMM),format=NV12,width=1280,height=720,"
+            "nvarguscamerasrc name=camera sensor-id=1 "
+            "! video/x-raw(memory:NVMM),format=NV12,width=1280,height=720,"
             "framerate=60/1 ! nvvidconv ! video/x-raw,format=BGRx",
         ),
-        ("2?format=mjpeg", 'v4l2src device="/dev/video2" ! image/jpeg ! jpegdec ! videoconvert'),
-        ("2?format=h264", 'v4l2src device="/dev/video2" ! video/x-h264 ! h264parse ! nvv4l2decoder'),
+        ("2?format=mjpeg", 'v4l2src name=camera device="/dev/video2" ! image/jpeg ! jpegdec ! videoconvert'),
+        (
+            "2?format=h264",
+            'v4l2src name=camera device="/dev/video2" ! video/x-h264 ! h264parse ! nvv4l2decoder',
+        ),
     ],
 )
 def test_options_reach_the_jetson_pipeline(source, start):

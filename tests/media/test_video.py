@@ -11,7 +11,6 @@ from PIL import ExifTags, Image
 from edge_yolo.core.errors import InputError
 from edge_yolo.media.sources import expand, frames, outline
 from edge_yolo.media.video_writer import VideoWriter
-from edge_yolo.ops.colour import to_bgr
 from tests.clips import colourful, play, save_clip
 
 UNEVEN_MS = (0, 40, 80, 400, 440, 1200, 1240)
@@ -49,7 +48,7 @@ def test_each_kind_of_video_gives_the_upright_picture(tmp_path, monkeypatch, nam
         (name, i, layout) for i in range(10)
     ]
     assert [frame.time_s for frame in read] == pytest.approx(np.arange(10) / 10)
-    assert np.abs(to_bgr(read[-1])[..., ::-1] - colourful().astype(int)).mean() < 2.5
+    assert np.abs(read[-1].bgr()[..., ::-1] - colourful().astype(int)).mean() < 2.5
     assert outline(expand(name)[0]).size == (48, 64)
 
 
@@ -81,7 +80,7 @@ def test_exif_and_a_colour_profile_in_each_frame_are_no_obstacle(tmp_path, kind)
 
 def test_odd_sides(tmp_path):
     [frame] = frames(save_clip(tmp_path / "a.mp4", colourful(47, 61), [0], pixels="yuv444p"))
-    assert np.abs(to_bgr(frame)[..., ::-1] - colourful(47, 61).astype(int)).mean() < 2.5
+    assert np.abs(frame.bgr()[..., ::-1] - colourful(47, 61).astype(int)).mean() < 2.5
 
 
 def test_times_come_from_timestamps_and_start_at_zero(tmp_path):

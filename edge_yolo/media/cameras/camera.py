@@ -13,6 +13,7 @@ from edge_yolo.core.errors import InputError
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.masking import MASK, masked_path
 from edge_yolo.core.spec import Size, parse_size
+from edge_yolo.media.sampling import checked_fps
 
 TIMEOUT_S = 3.0
 # A stream joined between key frames shows nothing until the next, which some cameras send rarely.
@@ -26,12 +27,42 @@ _LAST_SENSOR = 255  # given a higher sensor-id, nvarguscamerasrc opens sensor 0
 _LOCAL = re.compile(
     r"(?:csi://(?P<csi>\d+)|(?P<v4l2>\d+|/dev/video\d+|/dev/v4l/[^?]+)|(?P<demo>demo://live))(?:\?(?P<query>.*))?"
 )
-_OPTIONS = {"csi": ("size", "fps"), "v4l2": ("size", "fps", "format"), "demo": ("size", "fps", "seed")}
-_OPTION_VALUES = {"size": r"\d+x\d+", "fps": r"[1-9]\d{0,2}", "format": "mjpeg|h264|yuyv", "seed": r"\d{1,9}"}
+_OPTIONS = {
+    "csi": ("size", "fps", "mode", "flip"),
+    "v4l2": ("size", "fps", "format"),
+    "demo": ("size", "fps", "seed"),
+}
+_OPTION_VALUES = {
+    "size": r"\d+x\d+",
+    "fps": r"[1-9]\d{0,2}",
+    "format": "mjpeg|h264|yuyv",
+    "seed": r"\d{1,9}",
+    "mode": r"\d{1,2}",
+    "flip": "[0-7]",
+}
 
 
 class CameraLost(Exception):
     """Why no more frames come. The text is safe to show."""
+
+
+class LoginRefused(CameraLost):
+    """Cameras lock an account after a few of these."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "the login was refused (401 Unauthorized). Check the user name and password. If they are right, "
+            "set the camera's digest authentication to MD5 alone, with no SHA-256"
+        )
+
+
+class FellBehind(CameraLost):
+    def __init__(self, limit_s: float) -> None:
+        super().__init__(f"decoding fell {limit_s:g} s behind; use a smaller or slower stream")
+
+
+class SinglePicture(CameraLost):
+    """The address gives no stream, and is for SnapshotCapture."""
 
 
 class Capture(Protocol):
@@ -41,7 +72,7 @@ class Capture(Protocol):
     recorded: bool  # whether this turned out to be a file after all; known by the first frame
 
     def frames(self, stopping: threading.Event) -> Generator[Frame, None, None]:
-        """One connection. Ends when the stream does, or raises CameraLost."""
+        """One connection's frames that its Intake admits. Ends when the stream does, or raises CameraLost."""
 
 
 @dataclass(frozen=True)
@@ -52,11 +83,31 @@ class Camera:
     address: Address | None = None
     options: dict[str, str] = field(default_factory=dict)
     timeout_s: float = TIMEOUT_S
+    fps: float | None = None  # how many of its frames to use each second; None for all
+    transport: Literal["tcp", "udp"] | None = None  # of RTSP; None for TCP, or UDP if TCP is refused
+
+    def __post_init__(self) -> None:
+        checked_fps(self.fps)
+        if self.transport not in (None, "tcp", "udp"):
+            raise InputError(f"transport is {self.transport!r}; it must be tcp or udp.")
+        if self.transport and not self.over_rtsp:
+            raise InputError("transport goes only with an rtsp:// source.")
+        if self.transport == "udp" and self.over_tls:
+            raise InputError("UDP would carry the video outside TLS. Leave transport out, or use rtsp://.")
+
+    @property
+    def connect_s(self) -> float:
+        """How long it may take to answer. Some cameras wake slowly, and then keep time."""
+        return 3 * self.timeout_s
 
     @property
     def size(self) -> Size | None:
         """Height and width, if they were asked for."""
         return parse_size(self.options["size"])[::-1] if "size" in self.options else None
+
+    @property
+    def over_http(self) -> bool:
+        return self.address is not None and not self.over_rtsp
 
     @property
     def over_rtsp(self) -> bool:
@@ -112,7 +163,7 @@ def parse_camera(source: object, username: str | None = None, password: str | No
     if local["csi"]:
         if int(local["csi"]) > _LAST_SENSOR:
             raise InputError(f"{name}: CSI cameras are numbered from 0 to {_LAST_SENSOR}.")
-        return Camera("csi", name, local["csi"], None, {"size": "1920x1080"} | _options(name, "csi", query))
+        return Camera("csi", name, local["csi"], None, _options(name, "csi", query))
     if local["demo"]:
         return Camera("demo", name, options=_options(name, "demo", query))
     device = f"/dev/video{name}" if name.isdecimal() else name

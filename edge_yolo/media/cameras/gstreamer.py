@@ -1,9 +1,11 @@
 """Cameras through GStreamer, in this process, so that no password is ever on a command line."""
 
+import ctypes
 import re
 import threading
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Generator
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,8 +16,18 @@ from edge_yolo.core.addresses import Address
 from edge_yolo.core.errors import InputError, SetupError
 from edge_yolo.core.frame import ColourMatrix, Frame, PixelFormat
 from edge_yolo.media.aspect import with_square_pixels
-from edge_yolo.media.cameras.camera import FIRST_PICTURE_S, TLS_ADVICE, Camera, CameraLost, authorities_file
+from edge_yolo.media.cameras.camera import (
+    FIRST_PICTURE_S,
+    TLS_ADVICE,
+    Camera,
+    CameraLost,
+    FellBehind,
+    LoginRefused,
+    SinglePicture,
+    authorities_file,
+)
 from edge_yolo.media.cameras.gst_pipelines import (
+    BACKLOG,
     CONVERTER,
     DECODER,
     SINK,
@@ -24,12 +36,19 @@ from edge_yolo.media.cameras.gst_pipelines import (
     autoplugged,
     launch_line,
 )
+from edge_yolo.media.cameras.gst_probes import Probes, is_decoder, names_in
+from edge_yolo.media.cameras.intake import Admitted, Intake
+from edge_yolo.media.cameras.modes import csi_options, usb_options
+from edge_yolo.media.sampling import Sampler
 
-_POLL_NS = 50_000_000
+_POLL_NS = 100_000_000
 _FORMATS: dict[str, PixelFormat] = {"NV12": "nv12", "I420": "i420", "BGRx": "bgrx"}
 _MATRICES: dict[str, ColourMatrix] = {"bt709": "bt709", "smpte240m": "bt709", "bt2020": "bt2020"}
-_FILE_SOURCES = {"filesrc", "multifilesrc", "videotestsrc"}
 _TRY, _SKIP = 0, 2  # GstAutoplugSelectResult
+_ARGUS_ADVICE = (
+    "Argus gave no frame. Check that the sensor is set up with jetson-io and that no other program has it. "
+    "If nvargus-daemon has restarted, edge-yolo must be restarted too"
+)
 
 
 @cache
@@ -38,8 +57,8 @@ def gstreamer() -> tuple[Any, Any, Any]:
     try:
         import gi
 
-        gi.require_versions({"Gst": "1.0", "GstVideo": "1.0"})
-        from gi.repository import GLib, Gst, GstVideo
+        gi.require_versions({"Gst": "1.0", "GstRtsp": "1.0", "GstVideo": "1.0"})
+        from gi.repository import GLib, Gst, GstRtsp, GstVideo  # noqa: F401 - for rtspsrc's signals
     except (ImportError, ValueError) as error:
         raise SetupError(
             f"GStreamer's Python bindings are missing ({error}). Run: sudo apt install python3-gi "
@@ -47,24 +66,6 @@ def gstreamer() -> tuple[Any, Any, Any]:
         ) from None
     Gst.init([])
     return Gst, GstVideo, GLib
-
-
-def _roles(element: Any) -> list[str]:
-    return (factory.get_metadata("klass") if (factory := element.get_factory()) else "").split("/")
-
-
-def _is_decoder(element: Any) -> bool:
-    return "Decoder" in _roles(element) and "Bin" not in _roles(element)
-
-
-def _is_source(element: Any) -> bool:
-    return bool({"Source", "Capture"} & set(_roles(element)))  # nvarguscamerasrc is a Video/Capture
-
-
-def _names_in(container: Any, wanted: Callable[[Any], bool]) -> list[str]:
-    elements: list[Any] = []
-    container.iterate_recurse().foreach(elements.append)
-    return [element.get_factory().get_name() for element in elements if wanted(element)]
 
 
 def _choose_decoder(decodebin: Any, pad: Any, caps: Any, factory: Any) -> int:
@@ -75,52 +76,125 @@ def _choose_decoder(decodebin: Any, pad: Any, caps: Any, factory: Any) -> int:
 
 def _lead_jpeg_past_nvvidconv(decodebin: Any, pad: Any) -> None:
     """It takes any YUV in system memory for limited range."""
-    if pad.is_linked() and "jpegdec" in _names_in(decodebin, _is_decoder):
+    if pad.is_linked() and "jpegdec" in names_in(decodebin, is_decoder):
         inlet = decodebin.get_parent().get_by_name(CONVERTER).get_static_pad("sink")
         pad.unlink(pad.get_peer())
         inlet.get_peer().unlink(inlet)
         pad.link(inlet)
 
 
+@cache
+def _extract() -> Any:
+    """gst_buffer_extract itself. PyGObject's form of it copies a picture twice."""
+    function = ctypes.CDLL("libgstreamer-1.0.so.0").gst_buffer_extract
+    function.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p, ctypes.c_size_t
+    return function
+
+
+class _Handshake:
+    """What rtspsrc is told, and tells, while it connects."""
+
+    def __init__(self, source: Any, address: Address) -> None:
+        self.described = self.set_up = False
+        self._address, self._last_request = address, None
+        source.connect("before-send", self._limit_logins)
+        source.connect("select-stream", self._wants)
+        source.connect("pad-added", lambda *_: setattr(self, "set_up", True))
+
+    def _wants(self, source: Any, number: int, caps: Any) -> bool:
+        self.described = True
+        return bool(caps.get_structure(0).get_string("media") == "video")
+
+    def _limit_logins(self, source: Any, message: Any) -> bool:
+        """rtspsrc would repeat a refused login eight times. With none to give, it stops at one."""
+        request = message.parse_request()[1]
+        repeated, self._last_request = request == self._last_request and not self.described, request
+        if self._address.username:
+            source.set_property("user-id", None if repeated else self._address.username)
+            source.set_property("user-pw", None if repeated else self._address.password)
+        return True
+
+
 class GstCapture:
-    def __init__(self, camera: Camera) -> None:
+    def __init__(self, camera: Camera, intake: Intake | None = None) -> None:
         self.path, self.recorded = "GStreamer", False
-        self._camera = camera
+        self._camera, self._intake = camera, intake or Intake(Sampler(camera.fps))
         self._gst, self._video, self._glib = gstreamer()
         for element in autoplugged(camera):
             if not self._gst.ElementFactory.find(element):
                 raise self._missing(element)
-        self._assemble()
+        self._assemble(camera)
 
     def frames(self, stopping: threading.Event) -> Generator[Frame, None, None]:
-        gst, pipeline = self._gst, self._assemble()
-        sink, bus = pipeline.get_by_name(SINK), pipeline.get_bus()
-        pipeline.iterate_recurse().foreach(self._start_at_key_frame)
-        pipeline.connect("deep-element-added", lambda _, __, element: self._start_at_key_frame(element))
+        camera = self._camera
+        if camera.kind in ("csi", "v4l2"):
+            camera = replace(camera, options=(csi_options if camera.kind == "csi" else usb_options)(camera))
+        pipeline, handshake = self._assemble(camera), None
+        if camera.address and camera.over_rtsp:
+            handshake = _Handshake(pipeline.get_by_name(SOURCE), camera.address)
         try:
-            live = pipeline.set_state(gst.State.PAUSED) == gst.StateChangeReturn.NO_PREROLL
+            yield from self._play(pipeline, stopping)
+            return
+        except CameraLost as lost:
+            # Given both transports, rtspsrc would try UDP first.
+            tcp_refused = handshake and handshake.described and not handshake.set_up
+            if not tcp_refused or camera.transport or camera.over_tls or isinstance(lost, LoginRefused):
+                raise
+        assert camera.address
+        pipeline = self._assemble(replace(camera, transport="udp"))
+        _Handshake(pipeline.get_by_name(SOURCE), camera.address)
+        yield from self._play(pipeline, stopping)
+
+    def _play(self, pipeline: Any, stopping: threading.Event) -> Generator[Frame, None, None]:
+        gst, camera, intake = self._gst, self._camera, self._intake
+        sink, backlog, bus = pipeline.get_by_name(SINK), pipeline.get_by_name(BACKLOG), pipeline.get_bus()
+        probes = Probes(gst, pipeline, camera, intake)
+        # A snapshot is known only by the end of the stream, so it waits for that or for a second picture.
+        held: Frame | None = None
+        try:
+            probes.live = pipeline.set_state(gst.State.PAUSED) == gst.StateChangeReturn.NO_PREROLL
             pipeline.set_state(gst.State.PLAYING)
-            first, limit_s = True, FIRST_PICTURE_S + self._camera.timeout_s
-            asked_s = time.monotonic()
+            first, limit_s = True, FIRST_PICTURE_S + camera.timeout_s
+            asked_s, seen = time.monotonic(), intake.sampler.seen
             while not stopping.is_set():
                 sample = sink.emit("try-pull-sample", _POLL_NS)
                 self._raise_errors(bus, connecting=first)
-                if time.monotonic() - asked_s >= limit_s:
+                if probes.lost:
+                    raise probes.lost
+                if backlog and backlog.get_property("current-level-time") > camera.timeout_s * 1e9:
+                    raise FellBehind(camera.timeout_s)
+                if time.monotonic() - max(asked_s, intake.heard_s or 0) >= limit_s:
                     raise CameraLost(f"no frame for {limit_s:g} s")
-                if sample:
-                    if first:
-                        self._study(pipeline, live)
-                    yield self._as_frame(sample)
+                if sample and first:
+                    self.path, self.recorded = probes.path, probes.recorded
+                    sink.set_property("drop", not self.recorded)
+                    limit_s = limit_s if self.recorded else camera.timeout_s
+                if sample and not self.recorded:
+                    sample = sink.emit("try-pull-sample", 0) or sample
+                if held and intake.sampler.seen > seen + 1:
+                    frame, held = held, None
+                    yield frame
+                if sample and (admitted := probes.admitted(sample.get_buffer().pts)):
+                    frame, sample = self._as_frame(sample, admitted), None
+                    if first and probes.bare_pictures and intake.sampler.seen == seen + 1:
+                        held = frame
+                    else:
+                        yield frame
                     first, asked_s = False, time.monotonic()
-                    limit_s = limit_s if self.recorded else self._camera.timeout_s
-                elif sink.get_property("eos"):
+                elif not sample and sink.get_property("eos"):
                     self._raise_errors(bus, connecting=first)
+                    if held:
+                        intake.sampler.seen -= 1
+                        raise SinglePicture
+                    if first and camera.kind == "csi":  # it ends, with no error, whatever went wrong
+                        raise CameraLost(_ARGUS_ADVICE)
                     return
         finally:
             pipeline.set_state(gst.State.NULL)
+            probes.close()
 
-    def _assemble(self) -> Any:
-        camera, gst = self._camera, self._gst
+    def _assemble(self, camera: Camera) -> Any:
+        gst = self._gst
         try:
             pipeline = gst.parse_launch_full(launch_line(camera), None, gst.ParseFlags.FATAL_ERRORS)
         except self._glib.Error as error:
@@ -138,15 +212,15 @@ class GstCapture:
         return pipeline
 
     def _point_at(self, address: Address, source: Any) -> None:
-        timeout_s = self._camera.timeout_s
+        connect_s = self._camera.connect_s
         source.set_property("location", address.url(credentials=False))
         if address.username:
             source.set_property("user-id", address.username)
             source.set_property("user-pw", address.password)
         if self._camera.over_rtsp:
-            source.set_property("tcp-timeout", round(timeout_s * 1e6))
+            source.set_property("tcp-timeout", round(connect_s * 1e6))
         else:
-            source.set_property("timeout", min(max(round(timeout_s), 1), 3600))
+            source.set_property("timeout", min(max(round(connect_s), 1), 3600))
         if self._camera.over_tls:
             source.set_property("tls-database", self._authorities())
 
@@ -163,32 +237,23 @@ class GstCapture:
         return SetupError(f"{self._camera.name}: GStreamer has no element {element!r}. {advice_for(element)}")
 
     def _raise_errors(self, bus: Any, connecting: bool) -> None:
+        gst, camera = self._gst, self._camera
         # This also discards every other message, which would pile up for as long as the camera runs.
-        if message := bus.pop_filtered(self._gst.MessageType.ERROR):
-            text = self._camera.scrubbed(message.parse_error()[0].message).rstrip(".")
-            if connecting and self._camera.over_tls:  # GStreamer's words do not tell that TLS failed
-                text += f"; {TLS_ADVICE}"
-            raise CameraLost(f"{message.src.get_name().rstrip('0123456789')}: {text}")
+        if not (message := bus.pop_filtered(gst.MessageType.ERROR)):
+            return
+        error, details = message.parse_error()[0], message.parse_error_details()
+        if error.matches(gst.ResourceError.quark(), gst.ResourceError.NOT_AUTHORIZED):
+            raise LoginRefused
+        text = camera.scrubbed(error.message).rstrip(".")
+        if details and details.get_int("flow-return") == (True, gst.FlowReturn.NOT_NEGOTIATED):
+            text = "it cannot give the size, rate or format that the rest of the pipeline asks for"
+        elif connecting and camera.over_tls:  # GStreamer's words do not tell that TLS failed
+            text += f"; {TLS_ADVICE}"
+        elif camera.kind == "csi":
+            text += f". {_ARGUS_ADVICE}"
+        raise CameraLost(f"{message.src.get_name().rstrip('0123456789')}: {text}")
 
-    def _start_at_key_frame(self, element: Any) -> None:
-        """A decoder that joins a stream midway makes up grey pictures until the next key frame."""
-        gst = self._gst
-
-        def probe(pad: Any, info: Any) -> Any:
-            depends = info.get_buffer().has_flags(gst.BufferFlags.DELTA_UNIT)
-            return gst.PadProbeReturn.DROP if depends else gst.PadProbeReturn.REMOVE
-
-        if _is_decoder(element) and (pad := element.get_static_pad("sink")):
-            pad.add_probe(gst.PadProbeType.BUFFER, probe)
-
-    def _study(self, pipeline: Any, live: bool) -> None:
-        """Only a running pipeline tells which decoder was chosen, and whether it has an end."""
-        sources, decoders = set(_names_in(pipeline, _is_source)), _names_in(pipeline, _is_decoder)
-        self.path = f"GStreamer, {' and '.join(sorted(sources) + decoders)}"
-        has_length = pipeline.query_duration(self._gst.Format.TIME)[1] > 0
-        self.recorded = not live and (has_length or sources <= _FILE_SOURCES)
-
-    def _as_frame(self, sample: Any) -> Frame:
+    def _as_frame(self, sample: Any, admitted: Admitted) -> Frame:
         buffer, info = sample.get_buffer(), self._video.VideoInfo.new_from_caps(sample.get_caps())
         layout = self._video.buffer_get_video_meta(buffer) or info
         pixel_format, (height, width) = _FORMATS[info.finfo.name], (info.height, info.width)
@@ -199,13 +264,13 @@ class GstCapture:
             "i420": [(height, width), chroma, chroma],
         }
         # A copy: a camera has few buffers, and stalls if a slow consumer keeps them.
-        content = buffer.extract_dup(0, buffer.get_size())
+        content = np.empty(buffer.get_size(), np.uint8)
+        _extract()(hash(buffer), 0, content.ctypes.data, content.size)  # a boxed value's hash is its address
         planes: tuple[Any, ...] = tuple(
             np.ndarray(shape, np.uint8, content, offset, (stride, *shape[2:], 1))
             for shape, offset, stride in zip(shapes[pixel_format], layout.offset, layout.stride, strict=False)
         )
         matrix = _MATRICES.get(info.colorimetry.matrix.value_nick, "bt601")
-        time_s = 0.0 if buffer.pts == self._gst.CLOCK_TIME_NONE else buffer.pts / 1e9
         full_range = info.colorimetry.range.value_nick == "0-255"
-        frame = Frame(planes, pixel_format, matrix, full_range, self._camera.name, time_s=time_s)
+        frame = Frame(planes, pixel_format, matrix, full_range, self._camera.name, *admitted)
         return with_square_pixels(frame, info.par_n / info.par_d)

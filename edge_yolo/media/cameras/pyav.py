@@ -1,6 +1,7 @@
 """RTSP, HTTP and V4L2 cameras through PyAV, decoded on the CPU."""
 
 import errno
+import os
 import threading
 import time
 from collections.abc import Generator, Iterator
@@ -11,31 +12,91 @@ import av
 
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.limits import MAX_PIXELS
-from edge_yolo.media.cameras.camera import FIRST_PICTURE_S, TLS_ADVICE, Camera, CameraLost, authorities_file
+from edge_yolo.media.bitstream import CODECS
+from edge_yolo.media.cameras.camera import (
+    FIRST_PICTURE_S,
+    TLS_ADVICE,
+    Camera,
+    CameraLost,
+    FellBehind,
+    LoginRefused,
+    SinglePicture,
+    authorities_file,
+)
+from edge_yolo.media.cameras.intake import Intake
+from edge_yolo.media.cameras.modes import usb_options
 from edge_yolo.media.decoded import ANY_METADATA, as_frame
+from edge_yolo.media.sampling import Sampler
 
 # FFmpeg's own defaults study a stream for seconds before the first frame.
 _QUICK_START = {"fpsprobesize": "0", "analyzeduration": "500000"}
-_RTSP = {"rtsp_transport": "tcp", "allowed_media_types": "video", "probesize": "32"}
+_RTSP = {"allowed_media_types": "video", "probesize": "32", "buffer_size": str(4 * 2**20)}
 _V4L2_OPTIONS = {"size": "video_size", "fps": "framerate", "format": "input_format"}
-_ENDLESS_FORMATS = ("mpjpeg", "hls", "dash")  # whatever length the server declares
+_PLAYLISTS = ("hls", "dash")
+_ENDLESS_FORMATS = ("mpjpeg", *_PLAYLISTS)  # whatever length the server declares
+_VERIFIES_BY_DEFAULT = av.library_versions["libavformat"][0] >= 63  # FFmpeg 9
 _CAUGHT_UP_S = 0.01  # a reader that waits this long for a packet has none queued
+_BUSY_SHARE, _BUSY_WINDOW_S, _MOST_THREADS = 0.6, 1.0, 4
 
 
 def _options(camera: Camera) -> dict[str, str]:
     if camera.kind == "v4l2":
-        return {_V4L2_OPTIONS[key]: value.replace("yuyv", "yuyv422") for key, value in camera.options.items()}
-    options = _QUICK_START | (_RTSP if camera.over_rtsp else {})
+        # With no size asked for, FFmpeg keeps the device's current one.
+        chosen = usb_options(camera) if camera.size else camera.options
+        return {_V4L2_OPTIONS[key]: value.replace("yuyv", "yuyv422") for key, value in chosen.items()}
+    # FFmpeg 8 verifies nothing unless asked, and PyAV's wheels look for authorities only in /etc/pki.
+    options = _QUICK_START | {"tls_verify": "1", "ca_file": authorities_file()}
+    if camera.over_rtsp:
+        transport = {"rtsp_transport": camera.transport} if camera.transport else {"rtsp_flags": "prefer_tcp"}
+        return options | _RTSP | transport
+    if _VERIFIES_BY_DEFAULT:
+        return options
+    # Those two settings do not reach a playlist's segments.
     if camera.over_tls:
-        # FFmpeg 8 verifies nothing unless asked, and PyAV's wheels look for authorities only in /etc/pki.
-        options |= {"tls_verify": "1", "ca_file": authorities_file()}
-    return options
+        return options | {"format_whitelist": ",".join(av.formats_available - set(_PLAYLISTS))}
+    return options | {"protocol_whitelist": "http,tcp,crypto,data,httpproxy"}
+
+
+class _Decoder:
+    """Frame threads each add a frame's delay, so they begin only once one core is nearly not enough."""
+
+    def __init__(self, stream: av.VideoStream) -> None:
+        self.context, self.threads = stream.codec_context, 1
+        self._configure()
+        self._since_s, self._busy_s, self._overloaded = time.monotonic(), 0.0, False
+
+    def decode(self, packet: Any) -> list[av.VideoFrame]:
+        began_s, pictures = time.monotonic(), []
+        if self._overloaded and packet.is_keyframe and self.threads == 1:
+            pictures, slow = self.context.decode(None), self.context
+            self.context = av.CodecContext.create(slow.name, "r")  # type: ignore[assignment]
+            self.context.extradata, self.context.thread_type = slow.extradata, "AUTO"
+            self.context.thread_count = self.threads = _cores()
+            self._configure()
+        pictures += self.context.decode(packet)
+        now_s = time.monotonic()
+        self._busy_s += now_s - began_s
+        if now_s - self._since_s > _BUSY_WINDOW_S:
+            busy = self._busy_s > _BUSY_SHARE * (now_s - self._since_s)
+            self._overloaded |= busy and self.context.name in CODECS and _cores() > 1
+            self._since_s, self._busy_s = now_s, 0.0
+        return pictures
+
+    def _configure(self) -> None:
+        self.context.options = {"max_pixels": str(MAX_PIXELS)}
+        if self.context.name == "hevc":  # or it gives nothing of a stream with no key frames
+            self.context.options |= {"flags": "+output_corrupt", "flags2": "+showall"}
+
+
+def _cores() -> int:
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(usable, _MOST_THREADS)
 
 
 class AvCapture:
-    def __init__(self, camera: Camera) -> None:
+    def __init__(self, camera: Camera, intake: Intake | None = None) -> None:
         self.path, self.recorded = "PyAV", False
-        self._camera = camera
+        self._camera, self._intake = camera, intake or Intake(Sampler(camera.fps))
 
     def frames(self, stopping: threading.Event) -> Generator[Frame, None, None]:
         began_s, opened = time.monotonic(), False
@@ -45,15 +106,27 @@ class AvCapture:
                 yield from self._decode(container, stopping)
             return
         except (av.FFmpegError, OSError) as error:
-            # PyAV's own text repeats the URL, and it calls a timeout "invalid data" or "exit requested".
-            slow_to_open = not opened and time.monotonic() - began_s >= self._camera.timeout_s
-            if slow_to_open or isinstance(error, av.ExitError):
-                reason = f"no answer in {self._camera.timeout_s:g} s"
-            elif not opened and self._camera.over_tls and error.errno == errno.EIO:
-                reason = f"TLS failed; {TLS_ADVICE}"
-            else:
-                reason = str(error.strerror)
-        raise CameraLost(reason)  # out here, so that it has no context with the password in it
+            lost = self._explain(error, None if opened else time.monotonic() - began_s)
+        raise lost  # out here, so that it has no context with the password in it
+
+    def _explain(self, error: Any, opening_s: float | None) -> CameraLost:
+        """PyAV's own text repeats the URL, and it calls a timeout "invalid data" or "exit requested"."""
+        camera, opening = self._camera, opening_s is not None
+        if isinstance(error, av.HTTPUnauthorizedError):
+            return LoginRefused()
+        if (opening_s or 0) >= camera.connect_s or isinstance(error, av.ExitError):
+            return CameraLost(f"no answer in {camera.connect_s if opening else camera.timeout_s:g} s")
+        if opening and camera.over_tls and error.errno == errno.EIO:
+            return CameraLost(f"TLS failed; {TLS_ADVICE}")
+        refused = error.errno == errno.EINVAL or (
+            isinstance(error, av.InvalidDataError) and not camera.over_tls
+        )
+        if opening and camera.over_http and refused and not _VERIFIES_BY_DEFAULT:
+            return CameraLost(
+                f"{error.strerror}. If it is HLS with HTTPS, PyAV before 19 cannot verify its segments: use "
+                "RTSP. If it redirects to HTTPS, name that address"
+            )
+        return CameraLost(str(error.strerror))
 
     def _open(self) -> av.container.InputContainer:
         camera, address = self._camera, self._camera.address
@@ -62,7 +135,7 @@ class AvCapture:
             "r",
             format=None if address else "v4l2",
             container_options=_options(camera),
-            timeout=camera.timeout_s,
+            timeout=(camera.connect_s, camera.timeout_s),
             **ANY_METADATA,
         )
         return container
@@ -70,33 +143,37 @@ class AvCapture:
     def _decode(
         self, container: av.container.InputContainer, stopping: threading.Event
     ) -> Generator[Frame, None, None]:
+        camera, intake, kind = self._camera, self._intake, container.format.name
         stream = next(iter(container.streams.video), None)
         if stream is None or stream.codec_context is None:
             raise CameraLost("the stream has no video that FFmpeg can decode")
-        stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
         self.path = f"PyAV, {stream.codec_context.name} decoded on the CPU"
-        over_http = self._camera.kind == "network" and not self._camera.over_rtsp
-        self.recorded = (
-            over_http and (container.size or 0) > 0 and container.format.name not in _ENDLESS_FORMATS
-        )
-        packets, pictured_s = container.demux(stream), time.monotonic()
-        started = False  # before a key frame, some decoders make up grey pictures
+        self.recorded = camera.over_http and (container.size or 0) > 0 and kind not in _ENDLESS_FORMATS
+        packets: Iterator[Any] = container.demux(stream)
+        if camera.over_http and (kind == "image2" or kind.endswith("_pipe")):
+            packets = _unless_single(packets)
+        decoder, pictured_s = _Decoder(stream), time.monotonic()
+        intake.connected()
+        intake.encoded_as(stream.codec_context.name, stream.codec_context.extradata)
+        tick_s = float(stream.time_base or 0)
         for packet in packets if self.recorded else self._timely(packets):
             if stopping.is_set():
                 return
             received_s = time.monotonic()
+            pts_s = None if packet.pts is None else packet.pts * tick_s
             try:
-                started |= packet.is_keyframe
-                pictures = packet.decode() if started else []
+                wanted = not packet.size or intake.packet(packet, pts_s, packet.is_keyframe, self.recorded)
+                pictures = decoder.decode(packet) if wanted else []
             except av.InvalidDataError:
                 if self.recorded:
                     raise
                 pictures = []  # one damaged packet is no reason to reconnect
             for picture in pictures:
-                frame = as_frame(picture, stream, self._camera.name, 0, picture.time or 0.0)
-                yield replace(frame, decode_s=time.monotonic() - received_s)
+                if admitted := intake.picture((picture.pts or 0) * tick_s, self.recorded):
+                    frame = as_frame(picture, stream, camera.name, *admitted)
+                    yield replace(frame, decode_s=time.monotonic() - received_s)
                 pictured_s = received_s = time.monotonic()
-            if time.monotonic() - pictured_s > FIRST_PICTURE_S + self._camera.timeout_s:
+            if time.monotonic() - max(pictured_s, intake.heard_s or 0) > FIRST_PICTURE_S + camera.timeout_s:
                 raise CameraLost("data arrives, but no picture can be decoded from it")
 
     def _timely(self, packets: Iterator[Any]) -> Iterator[Any]:
@@ -111,6 +188,15 @@ class AvCapture:
                 delay_s = now_s - float(packet.dts * packet.time_base)
                 least_delay_s = delay_s if now_s - asked_s > _CAUGHT_UP_S else min(least_delay_s, delay_s)
                 if delay_s - least_delay_s > limit_s:
-                    raise CameraLost(f"decoding fell {limit_s:g} s behind; use a smaller or slower stream")
+                    raise FellBehind(limit_s)
             yield packet
             asked_s = time.monotonic()
+
+
+def _unless_single(packets: Iterator[Any]) -> Iterator[Any]:
+    """Pictures that follow each other bare are a stream too, so only the second tells."""
+    first, second = next(packets, None), next(packets, None)
+    if second is None or not second.size:
+        raise SinglePicture
+    yield from (first, second)
+    yield from packets

@@ -190,7 +190,9 @@ def capture_of(url, **changes):
 @pytest.mark.parametrize("scheme", ["rtsp", "rtsps", "http", "https"])
 def test_a_camera_that_accepts_and_never_answers_is_given_up_in_time(rig, either_machine, scheme):
     silent = rig.keep(socket.create_server(("127.0.0.1", 0)))
-    capture = capture_of(f"{scheme}://127.0.0.1:{silent.getsockname()[1]}/cam", timeout_s=1)
+    capture = capture_of(
+        f"{scheme}://127.0.0.1:{silent.getsockname()[1]}/cam", timeout_s=1 / 3
+    )  # a third of the time to connect
     began_s = time.monotonic()
     with pytest.raises(CameraLost):
         next(capture.frames(threading.Event()))

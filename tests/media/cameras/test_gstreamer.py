@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from edge_yolo import InputError, SetupError
-from edge_yolo.ops.colour import to_bgr
 from edge_yolo.streaming import camera_feed
 from tests.clips import colourful
 from tests.servers import until
@@ -32,7 +31,7 @@ def test_odd_widths_keep_their_shape_and_each_format_its_colours(detector, caps,
     assert [result.frame.index for result in results] == list(range(20))
     assert (frame.format, frame.matrix, frame.full_range)[: len(expected)] == expected
     colours = 191 * np.array([(1, 1, 1), (0, 1, 1), (1, 1, 0), (0, 1, 0), (1, 0, 1), (0, 0, 1), (1, 0, 0)])
-    assert np.abs(to_bgr(frame)[:60, 15::30] - colours).max() <= 4
+    assert np.abs(frame.bgr()[:60, 15::30] - colours).max() <= 4
 
 
 def test_pixels_that_are_not_square_are_stretched(detector):
@@ -106,7 +105,7 @@ def test_a_jetson_decodes_mjpeg_on_the_cpu_in_its_own_colours(rig, detector, jet
         first = next(results)
     assert "by GStreamer, souphttpsrc and jpegdec" in caplog.text
     assert (first.frame.format, first.frame.full_range, first.timestamp is not None) == ("i420", True, True)
-    assert np.abs(to_bgr(first.frame) - colourful().astype(int)).mean() < 2.5
+    assert np.abs(first.frame.bgr() - colourful().astype(int)).mean() < 2.5
 
 
 def test_a_jetson_without_its_decoder_says_so_and_uses_the_cpu(rig, gst, detector, monkeypatch, caplog):

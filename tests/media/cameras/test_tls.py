@@ -3,10 +3,12 @@
 import ssl
 from contextlib import closing
 
+import av
 import pytest
 
 from edge_yolo.media.cameras.camera import authorities_file
-from tests.servers import self_signed
+from tests.clips import save_clip
+from tests.servers import self_signed, until
 from tests.streaming.doubles import bgr
 
 pytestmark = pytest.mark.servers
@@ -55,3 +57,20 @@ def test_jetpack_6_has_authorities_although_openssls_own_file_is_missing(monkeyp
     paths = ssl.get_default_verify_paths()._replace(cafile=None, openssl_capath="/usr/lib/ssl/certs")
     monkeypatch.setattr(ssl, "get_default_verify_paths", lambda: paths)
     assert authorities_file() == "/usr/lib/ssl/certs/ca-certificates.crt"
+
+
+@pytest.mark.parametrize("way", ["https playlist", "http playlist", "redirect"])
+def test_nothing_is_fetched_from_an_unverified_server_that_a_camera_points_to(rig, monkeypatch, way):
+    rig.needs(programs=["openssl"])
+    trusted = self_signed(rig.folder / "camera.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(trusted[0]))
+    camera = rig.web_camera(bgr(), tls=trusted if way == "https playlist" else None)
+    stranger = rig.web_camera(bgr(), tls=self_signed(rig.folder / "stranger.pem"))
+    save_clip(rig.folder / "a.ts", bgr())
+    (rig.folder / "a.m3u8").write_text(
+        f"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{stranger.url}/a.ts\n#EXT-X-ENDLIST\n"
+    )
+    feed = rig.feed(f"{camera.url}/to?{stranger.url}/live" if way == "redirect" else f"{camera.url}/a.m3u8")
+    until(lambda: feed.state == "down")
+    assert (stranger.requests, feed.captured) == ([], 0)
+    assert "cannot verify" in feed.reason or av.library_versions["libavformat"][0] >= 63
