@@ -78,7 +78,7 @@ class Rig:
         return self.keep(Mosquitto(self.folder, **options))
 
     def product(self, *arguments, **options):
-        self.needs("aiohttp", "prometheus_client", "trackforge")
+        self.needs("aiohttp", "prometheus_client")
         return self.keep(Product(self.folder, *arguments, **options))
 
     def gstreamer(self):

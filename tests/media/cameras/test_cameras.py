@@ -239,7 +239,7 @@ def test_http_gives_a_live_stream_without_end_and_a_file_in_full(rig, detector):
 
 
 def test_a_short_soak_leaks_no_thread_or_descriptor(rig):
-    rig.needs("psutil", "paho", "aiohttp", "trackforge", programs=["mediamtx", "mosquitto"])
+    rig.needs("psutil", "paho", "aiohttp", programs=["mediamtx", "mosquitto"])
     command = [
         sys.executable,
         ROOT / "scripts/soak_cameras.py",
