@@ -40,7 +40,6 @@ class Feed:
         self.reason = ""  # why it is down
         self.path = ""  # how it is read
         self.size: tuple[int, int] | None = None  # height and width, if they are known before it starts
-        self.listeners: list[OnState] = []
         self.captured = 0  # frames handed on
         self.dropped = 0  # those of them that a newer frame replaced
         self.reconnects = 0
