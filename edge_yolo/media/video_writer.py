@@ -19,6 +19,10 @@ _TIME_BASE = Fraction(1, _TICKS_PER_SECOND)
 # an ordinary MP4 once it is closed.
 _MUXER_OPTIONS = {"movflags": "hybrid_fragmented", "frag_duration": "1000000", "flush_packets": "1"}
 _ENCODER_OPTIONS = {"preset": "superfast", "crf": "22", "bf": "0"}
+_MARK = b"Written by edge-yolo"
+# Version 0.1 left no mark. Its files are known by the settings that x264 notes in the first frame.
+_EARLIER_MARKS = (b"Lavf", b" subme=1 ", b" bframes=0 ", b" keyint=60 ", b" crf=22.0 ")
+_MARKS_WITHIN_BYTES = 8192
 _BT601, _LIMITED_RANGE = 6, 1  # what OpenCV's conversion gives, in FFmpeg's numbers
 
 
@@ -86,6 +90,7 @@ class VideoWriter:
     def _open(self, width: int, height: int) -> tuple[av.container.OutputContainer, av.VideoStream]:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         container = av.open(f"file:{self.path}", "w", "mp4", container_options=_MUXER_OPTIONS)
+        container.metadata["comment"] = _MARK.decode()
         rate = Fraction(_TICKS_PER_SECOND, max(self._interval, _TICKS_PER_SECOND // 240))
         stream = container.add_stream("libx264", rate, _ENCODER_OPTIONS)
         assert isinstance(stream, av.VideoStream)
@@ -96,3 +101,25 @@ class VideoWriter:
         encoder.gop_size = 60
         self._output = container, stream
         return self._output
+
+
+def written_by_us(path: Path) -> bool:
+    """The mark is at the start while a file is written, and stays there, unused, once it is closed."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                start = file.read(_MARKS_WITHIN_BYTES)
+            return _MARK in start or all(mark in start for mark in _EARLIER_MARKS)
+    return False
+
+
+def playable_s(path: Path) -> float:
+    """How long a video lasts, or 0 if not even its first picture shows. OSError if it cannot be read."""
+    with (
+        path.open("rb") as file,
+        suppress(av.FFmpegError),
+        av.open(file, "r", "mp4", metadata_errors="ignore") as video,
+    ):
+        if video.streams.video and any(True for _ in video.decode(video=0)):
+            return max((video.duration or 0) / av.time_base, 1e-3)
+    return 0.0

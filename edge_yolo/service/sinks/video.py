@@ -1,20 +1,27 @@
 """Annotated H.264 of each camera, in files of a bounded length that are named for when they begin."""
 
 import itertools
+import os
 import re
 import threading
 import time
 from collections.abc import Container, Iterable
-from functools import partial
+from contextlib import suppress
 from pathlib import Path
 
 from edge_yolo.core.errors import InputError
-from edge_yolo.core.files import file_identity, require_writable
-from edge_yolo.core.spec import Size
-from edge_yolo.media.video_writer import VideoWriter
+from edge_yolo.core.files import file_identity, require_writable, unwritable
+from edge_yolo.media.video_writer import VideoWriter, playable_s, written_by_us
 from edge_yolo.service.config import SEGMENT_S
+from edge_yolo.service.health import Health
+from edge_yolo.service.retention import Limits, Retention
 from edge_yolo.service.sinks.sink import FRAME_BACKLOG, VIDEO_FINISH_S, Outlet, Sink, Site
 from edge_yolo.streaming.result import Result
+
+RETRY_S = 2.0
+
+_WHOLE = 0.95  # of a segment: files are cut at frames, so few have just its length
+_DELETING = "deleting"  # a key of Health
 
 
 class VideoSink(Sink):
@@ -27,11 +34,10 @@ class VideoSink(Sink):
         persistent: bool = False,
         skipping: str | None = None,
     ) -> None:
-        """`keep` is how many files each camera leaves. None keeps all. `inputs` are never deleted."""
+        """`keep` is how many whole files each camera leaves. None keeps all. `inputs` are never deleted."""
         self._folder, self._persistent, self._skipping = folder, persistent, skipping
-        self._recorder = partial(
-            _Recorder, folder, segment_s=segment_s, keep=keep, spared=set(map(file_identity, inputs))
-        )
+        self._segment_s, self._keep = segment_s, keep
+        self._spared = set(map(file_identity, inputs))
         self._by_camera: dict[str, Outlet[Result]] = {}
 
     def open(self, stopping: threading.Event) -> None:
@@ -39,14 +45,26 @@ class VideoSink(Sink):
         super().open(stopping)
 
     def watch(self, site: Site) -> None:
+        self._spared |= {
+            file_identity(file.name) for feed in site.feeds for file in getattr(feed, "files", ())
+        }
         for camera in self._by_camera.keys() - site.cameras.keys():
             self._by_camera[camera].end(hurry=True)
             self._by_camera.pop(camera).join()
         for camera in (name for name in site.cameras if name not in (*self._by_camera, self._skipping)):
-            recorder, name = self._recorder(site.plain_names[camera]), f"the video of {camera}"
-            outlet = Outlet(
-                name, recorder.write, FRAME_BACKLOG, recorder.close, VIDEO_FINISH_S, self._persistent
+            recorder = _Recorder(
+                self._folder, site.plain_names[camera], self._segment_s, self._keep, self._spared
             )
+            outlet = Outlet(
+                f"the video of {camera}",
+                recorder.write,
+                FRAME_BACKLOG,
+                recorder.close,
+                VIDEO_FINISH_S,
+                self._persistent,
+                thinning=True,
+            )
+            recorder.health = outlet.health
             outlet.start(self._stopping)
             self._by_camera[camera] = outlet
         self.outlets = list(self._by_camera.values())
@@ -57,53 +75,103 @@ class VideoSink(Sink):
 
 
 class _Recorder:
+    health: Health
+
     def __init__(
         self, folder: Path, stem: str, segment_s: float, keep: int | None, spared: Container[object]
     ) -> None:
-        self._spared = spared
         self._folder, self._stem, self._segment_s, self._keep = folder, stem, segment_s, keep
+        self._retention = Retention(
+            folder,
+            f"{stem}.video",
+            Limits(files=keep),
+            spared=spared,
+            share_of=lambda path: self._share(playable_s(path)),
+            unlisted=self._unlisted,
+        )
         self._writer: VideoWriter | None = None
-        self._start_s = 0.0
-        self._size: Size | None = None
+        self._start_s = self._covered_s = self._retry_s = 0.0
+        self._last: tuple[float, int, tuple[int, int]] = (0, 0, (0, 0))  # time, connection and size
+        self._cause = ""
 
     def write(self, result: Result) -> None:
-        frame = result.frame
-        if frame.size != self._size or frame.time_s - self._start_s >= self._segment_s:
-            self.close()
-        if self._writer is None:
-            self._delete_oldest()
-            self._writer = VideoWriter(self._free_path(result.timestamp))
-            self._start_s, self._size = frame.time_s, frame.size
+        if time.monotonic() < self._retry_s:
+            raise InputError(self._cause)
         try:
-            self._writer.write(result.draw(), frame.time_s - self._start_s)
-        except InputError:
-            path, self._writer = self._writer.path, None
-            if path.is_file() and not path.stat().st_size:
-                path.unlink()
+            self._write(result)
+        except InputError as error:
+            self._cause, self._retry_s = str(error), time.monotonic() + RETRY_S
+            with suppress(InputError):
+                self._finish(sound=False)
             raise
 
     def close(self) -> None:
+        try:
+            self._finish()
+        finally:
+            self._retention.close()
+
+    def _write(self, result: Result) -> None:
+        frame, (last_s, connection, size) = result.frame, self._last
+        self._last = frame.time_s, result.connection, frame.size
+        if self._writer:
+            if frame.time_s > last_s and result.connection == connection:  # an outage is no footage
+                self._covered_s += frame.time_s - last_s
+            replaced = frame.time_s < last_s  # by another camera, whose time starts again
+            gone = not self._writer.path.exists()
+            if replaced or gone or frame.size != size or frame.time_s - self._start_s >= self._segment_s:
+                self._finish()
+        if self._writer:
+            self._retention.require_room()
+        else:
+            self._tidy()
+            self._retention.begin(path := self._free_path(result.timestamp))
+            self._writer, self._start_s, self._covered_s = VideoWriter(path), frame.time_s, 0.0
+            _create(path)
+        self._writer.write(result.draw(), frame.time_s - self._start_s)
+
+    def _finish(self, sound: bool = True) -> None:
+        """Unless all went well, the file is read to see how much of it plays."""
         writer, self._writer = self._writer, None
         if writer:
-            writer.close()
+            share = None
+            try:
+                writer.close()
+                share = self._share(max(self._covered_s, 1e-3)) if sound else None
+            finally:
+                self._retention.finish(writer.path, share)
+                self._tidy()
+
+    def _tidy(self) -> None:
+        """An old file that will not go is a fault, but no reason to stop recording."""
+        try:
+            self._retention.tidy()
+            self.health.recover(_DELETING, at_once=True)
+        except InputError as error:
+            self.health.fail(str(error), _DELETING)
+
+    def _share(self, seconds: float) -> float:
+        return 1.0 if seconds >= _WHOLE * self._segment_s else seconds / self._segment_s
 
     def _free_path(self, timestamp: float | None) -> Path:
         """A board with no battery starts each day at the same time, so a name may be taken."""
         stem = f"{self._stem}-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(timestamp))}"
         names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
-        return next(path for name in names if not (path := self._folder / f"{name}.mp4").exists())
+        return next(path for name in names if not os.path.lexists(path := self._folder / f"{name}.mp4"))
 
-    def _delete_oldest(self) -> None:
-        if self._keep is None:
-            return
+    def _unlisted(self, listed: Container[str]) -> list[Path]:
+        """Recordings that no journal lists have only their names to give their order."""
         ours = re.compile(rf"{re.escape(self._stem)}-(\d{{8}}T\d{{6}})Z(?:_(\d+))?\.mp4")
-        try:
-            found = [
-                (at[1], int(at[2] or 1), path)
-                for path in self._folder.iterdir()
-                if (at := ours.fullmatch(path.name)) and file_identity(path) not in self._spared
-            ]
-            for *_, path in sorted(found, reverse=True)[self._keep - 1 :]:
-                path.unlink()
-        except OSError as error:
-            raise InputError(f"{self._folder}: old videos cannot be deleted: {error.strerror}.") from None
+        found = [
+            (at[1], int(at[2] or 1), path)
+            for path in (self._folder.iterdir() if self._keep else ())
+            if (at := ours.fullmatch(path.name)) and path.name not in listed and written_by_us(path)
+        ]
+        return [path for *_, path in sorted(found)]
+
+
+def _create(path: Path) -> None:
+    try:
+        path.touch(exist_ok=False)
+    except OSError as error:
+        raise unwritable(path, error) from None

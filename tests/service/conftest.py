@@ -1,0 +1,1 @@
+from tests.full_disk import small_disk  # noqa: F401
