@@ -4,5 +4,12 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 [ -x "${VENV:-.venv}/bin/python" ] || scripts/test_setup.sh
 scripts/test_arm_setup.sh
-unset CI # the simulated GPU is not built for the emulator, so its tests must be free to skip
-exec ".cache/jetpack${JETPACK:-6}/bin/python" -m pytest -m 'not slow and not servers' "$@"
+
+# With no path given: the tests of arithmetic and media that an emulator gets through in a few minutes.
+usual=(
+    tests/{accuracy,backends/cpu,building/precision,media,ops,streaming}
+    tests/{backends/test_contract,models/onnx/test_{saturation,session},test_detector}.py
+)
+export EDGE_YOLO_TEST_DATA=/nonexistent # real models would take hours
+unset CI                                # the simulated GPU is not built for Arm, so its tests must be free to skip
+exec ".cache/jetpack${JETPACK:-6}/bin/python" -m pytest -m 'not slow and not servers' -o "testpaths=${usual[*]}" "$@"
