@@ -39,7 +39,8 @@ def test_rows_come_as_they_are_known_and_timings_last(simulated_gpu, monkeypatch
 
     monkeypatch.setattr(simulated_gpu.tensorrt._bugs, "active", [watch])
     assert run("doctor", "--self-test") == 0
-    assert re.search(r"may take \d+ minutes", caplog.messages[0])
+    (notice,) = caplog.messages
+    assert re.search(r"may take \d+ minutes", notice)
     assert "ok       GPU" in printed[0].out
     assert printed[1].out.startswith("ok       fp32 kernel")
     assert printed[2].out.startswith("ok       fp16 kernel")

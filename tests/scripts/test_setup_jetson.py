@@ -109,6 +109,7 @@ def test_it_is_not_ready_if_doctor_finds_a_problem(jetson):
     ("name", "text", "message"),
     [
         ("etc/nv_tegra_release", None, "not a Jetson"),
+        ("etc/nv_tegra_release", None, "/usr/local/cuda/bin:$PATH pip install"),
         ("etc/nv_tegra_release", "# R36 (release), REVISION: 3.0", "Upgrade the board to JetPack 6.1"),
         ("etc/nv_tegra_release", "# R35 (release), REVISION: 6.0", "Upgrade the board to JetPack 6.1"),
         ("my env/pyvenv.cfg", "include-system-site-packages = false", "cannot see JetPack's TensorRT"),

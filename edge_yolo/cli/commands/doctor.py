@@ -1,6 +1,7 @@
 """edge-yolo doctor"""
 
 import getpass
+import logging
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -52,10 +53,14 @@ def command(
         from edge_yolo.doctor.self_test import self_test as run_self_test
 
         log.info("%s", expected_duration())
-        for finding in run_self_test():
-            show(finding)
-            if json:  # stdout holds one document, which can only come last
-                log.info("%s: %s", finding.name, finding.status)
+        log.addFilter(_leaves_the_report_whole)
+        try:
+            for finding in run_self_test():
+                show(finding)
+                if json:  # stdout holds one document, which can only come last
+                    log.info("%s: %s", finding.name, finding.status)
+        finally:
+            log.removeFilter(_leaves_the_report_whole)
     problems = [finding.name for finding in findings if finding.status == "problem"]
     if json:
         report = {"version": REPORT_VERSION, "ok": not problems, "backend": backend, "findings": findings}
@@ -64,6 +69,11 @@ def command(
         print_result(f"\n{_BACKENDS[backend]}")
     if problems:
         raise CheckError(f"to be fixed: {', '.join(problems)}.")
+
+
+def _leaves_the_report_whole(record: logging.LogRecord) -> bool:
+    """The builds' progress lines would come between the rows, and they hold full paths."""
+    return record.levelno > logging.INFO or record.pathname == __file__ or log.isEnabledFor(logging.DEBUG)
 
 
 def _lines(finding: "Finding") -> str:
