@@ -57,6 +57,17 @@ def read_clocks() -> Clocks:
     return Clocks(_boot_id(), time.clock_gettime(time.CLOCK_BOOTTIME), time.time())
 
 
+def clocks_after(last: Clocks | None, days: float | None) -> Clocks:
+    """Uptime is sure. Time switched off is known only by the date, so at most a part of `days` counts."""
+    now = read_clocks()
+    if last and last.boot == now.boot:
+        now.own_s = last.own_s + max(now.uptime_s - last.uptime_s, 0)
+    elif last:
+        off_s = max(now.wall_s - last.wall_s - now.uptime_s, 0)
+        now.own_s = last.own_s + now.uptime_s + min(off_s, (days or 0) * 86400 * _OFF_SHARE)
+    return now
+
+
 @cache
 def _boot_id() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
@@ -174,15 +185,8 @@ class Retention:
         return past
 
     def _now_s(self) -> float:
-        """Uptime is sure. For the time that the machine was off there is only the unsure date."""
-        now, last = read_clocks(), self._clocks
-        if last and last.boot == now.boot:
-            now.own_s = last.own_s + max(now.uptime_s - last.uptime_s, 0)
-        elif last:
-            off_s = max(now.wall_s - last.wall_s - now.uptime_s, 0)
-            now.own_s = last.own_s + now.uptime_s + min(off_s, (self._limits.days or 0) * 86400 * _OFF_SHARE)
-        self._clocks = now
-        return now.own_s
+        self._clocks = clocks_after(self._clocks, self._limits.days)
+        return self._clocks.own_s
 
     def _size_of(self, entry: _Entry) -> int | None:
         try:
