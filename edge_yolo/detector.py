@@ -19,7 +19,7 @@ from edge_yolo.backends.gpu.engine.shape_profile import Profile
 from edge_yolo.backends.protocol import Backend
 from edge_yolo.backends.tiled import TiledBackend
 from edge_yolo.building.recipe import Recipe
-from edge_yolo.core.cache import remembered
+from edge_yolo.core.cache import cached
 from edge_yolo.core.detections import Detections
 from edge_yolo.core.errors import InputError, SetupError
 from edge_yolo.core.files import PathLike, file_identity
@@ -77,7 +77,7 @@ class Detector:
         self.options = msgspec.structs.replace(
             options, names=_anchored(options.names), spec=_anchored(options.spec)
         )
-        self._backend = _open_backend(model, options, check)
+        self._backend = open_backend(model, options, check)
         if options.tile:
             self._backend = TiledBackend(self._backend, options.tile)
         self.settings = overridden(self.spec.defaults, self.spec, options.thresholds)
@@ -138,7 +138,7 @@ class Detector:
         for feed in feeds:
             if feed.is_camera:
                 self._camera_streams.add(stream)
-                feed.listeners += [on_state] if on_state else []  # type: ignore[attr-defined]
+                feed.listeners += [on_state] if on_state else []
         return stream
 
     def settings_with(self, **thresholds: Any) -> Settings:
@@ -179,11 +179,7 @@ def _results_of(scheduler: Scheduler, stopping: threading.Event) -> Generator[Re
         yield from (result for _, result in results)
 
 
-def open_backend(reference: PathLike, hints: Hints, backend: str) -> Backend:
-    return _open_backend(reference, Options(backend=backend), lambda spec: None)
-
-
-def _open_backend(reference: PathLike, options: Options, check: Approval) -> Backend:
+def open_backend(reference: PathLike, options: Options, check: Approval) -> Backend:
     hints = gather_hints(**{key: getattr(options, key) for key in HINTS})
     if names_an_engine(reference):
         return _from_engine_file(Path(reference), hints, options, check)
@@ -208,11 +204,12 @@ def _on_cpu(prepared: Prepared, reference: PathLike, recipe: Recipe | None, fit:
 
     if recipe is None:
         key = [prepared.digest.encode(), msgspec.json.encode(prepared.spec.head)]
-        plan = remembered("cpu", key, CpuPlan, lambda: (planned(prepared.model()), True))
+        plan = cached("cpu", key, CpuPlan, lambda: (planned(prepared.model()), True))
         return CpuBackend(plan, prepared.spec, fit)
-    from edge_yolo.building.precision.convert import converted
+    from edge_yolo.building.precision.convert import converted, precision_of
 
-    model, _ = converted(prepared, reference, recipe, Profile.choose(prepared.spec.input, fit, 1))
+    model, self_check = converted(prepared, reference, recipe, Profile.choose(prepared.spec.input, fit, 1))
+    self_check.check_onnx(model, precision_of(model))
     return CpuBackend(planned(model), model.spec, fit)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperGroup
 
 from edge_yolo.cli.options import Flags
 from edge_yolo.core.addresses import masked
@@ -33,9 +34,21 @@ _INTERRUPTED, _BUG = 130, 3  # exit statuses
 Debug = Annotated[bool, typer.Option("--debug", help="Show a traceback with any error.")]
 
 
+class _MaskingGroup(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """Usage errors repeat what was typed, such as a camera's address in the wrong place."""
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            if isinstance(message := vars(error).get("message"), str):
+                vars(error)["message"] = masked(message)
+            raise
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Always ends in SystemExit."""
     app = typer.Typer(
+        cls=_MaskingGroup,
         add_completion=False,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
@@ -45,7 +58,7 @@ def main(arguments: list[str] | None = None) -> None:
     app.callback()(_program)
     for name in COMMANDS:
         module = importlib.import_module(f"edge_yolo.cli.commands.{name}")
-        app.command(name)(_as_typer_command(module.command))
+        app.command(name)(_as_typer_command(module.command, owns_process=arguments is None))
     # With stdout closed, a command that prints gets its message, and any other works.
     sys.stdout = sys.stdout or open(os.devnull)  # noqa: PTH123, SIM115
     sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: PTH123, SIM115 - or print() would use stdout
@@ -91,12 +104,16 @@ def _program(
     """Deploy YOLO detectors on NVIDIA Jetson, desktop GPUs and CPUs. Start with: edge-yolo demo"""
 
 
-def _as_typer_command(command: Callable[..., None]) -> Callable[..., None]:
+def _as_typer_command(command: Callable[..., None], owns_process: bool) -> Callable[..., None]:
     """Spread each Flags parameter into its flags, add --debug, and report failures."""
     own = inspect.signature(command, eval_str=True).parameters
     groups = {name: p.annotation for name, p in own.items() if p.annotation in Flags.__subclasses__()}
 
     def run(typer_context: typer.Context, debug: bool, **values: Any) -> None:
+        if owns_process:
+            from edge_yolo.system.c_stdout import send_c_stdout_to_stderr
+
+            send_c_stdout_to_stderr()
         try:
             for name, group in groups.items():
                 values[name] = group(**{key: values.pop(key) for key in group.keys})

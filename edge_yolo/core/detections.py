@@ -53,6 +53,18 @@ class Detections:
 
     take = __getitem__
 
+    def moved(self, right: int, down: int, size: tuple[int, int]) -> "Detections":
+        """From the pixels of a crop that begins at this place, to those of its frame of `size`."""
+        arrays: dict[str, Any] = {"xyxy": self.xyxy + np.array([right, down] * 2, np.float32)}
+        for name in ("keypoints", "xywhr"):
+            if (values := getattr(self, name)) is not None:
+                arrays[name] = values.copy()
+                arrays[name][..., :2] += (right, down)
+        if self.masks is not None:
+            patches = [tuple(patch.moved(right, down) for patch in mask) for mask in self.masks.patches]
+            arrays["masks"] = Masks(patches, size)
+        return replace(self, **arrays)
+
     def draw(self, frame: NDArray[np.uint8] | Frame) -> NDArray[np.uint8]:
         """A BGR copy of the frame with boxes and labels on it."""
         from edge_yolo.media.drawing import annotated

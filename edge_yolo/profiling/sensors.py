@@ -115,12 +115,13 @@ class JetsonSensors:
 
     def __init__(self) -> None:
         root = self._root = machine.ROOT
-        self.name, self.power_mode = machine.board_name(), _power_mode(root)
+        self.name, self.power_mode = (
+            machine.board_name(),
+            mode.name if (mode := machine.power_mode()) else None,
+        )
         self._rails = _rails(root)
         self.power_source = " + ".join(self._rails)
-        # Orin's is 17000000.gpu or .ga10b. Thor's is gpu-gpc-0, beside gpu-nvd-0 for video.
-        clocks = sorted(root.glob("sys/class/devfreq/*"))
-        self._gpus = [path for path in clocks if re.search(r"\.(gpu|ga10b)$|gpu-gpc", path.name)]
+        self._gpus = machine.gpu_clock_folders()
         self.gpu_max_mhz = _highest((gpu / "max_freq" for gpu in self._gpus), 1e6)
         self._cpus = list(root.glob("sys/devices/system/cpu/cpufreq/policy*/scaling_cur_freq"))
         self._zones = [
@@ -183,15 +184,6 @@ def _rails(root: Path) -> dict[str, tuple[Path, ...]]:
             if not _NOT_ADDED.fullmatch(label):
                 rails[label] = monitor / f"in{channel}_input", monitor / f"curr{channel}_input"
     return next(({name: rails[name]} for name in _INPUT_RAILS if name in rails), rails)
-
-
-def _power_mode(root: Path) -> str | None:
-    status = re.search(r"pmode:(\d+)", kernel_text(root / "var/lib/nvpmodel/status"))
-    if not status:
-        return None
-    modes = kernel_text(root / "etc/nvpmodel.conf")
-    named = re.search(rf"^<\s*POWER_MODEL\s+ID={int(status[1])}\s+NAME=([^\s>]+)", modes, re.MULTILINE)
-    return named[1] if named else f"mode {int(status[1])}"
 
 
 def _number(path: Path) -> int | None:

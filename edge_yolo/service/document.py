@@ -19,7 +19,8 @@ from edge_yolo.core.yaml_files import QUOTE_ADVICE, STANDARD_TAG, not_yaml, yaml
 
 _Struct = TypeVar("_Struct", bound=msgspec.Struct)
 
-_SWITCHES = ("track", "motion")  # the keys for which yes, no, on and off mean true and false
+# The keys for which yes, no, on and off mean true and false.
+_SWITCHES = ("track", "motion", "detections", "homeassistant", "snapshot", "clip")
 _WORDS = {
     "str": "text", "float": "a number", "int": "a whole number", "bool": "true or false",
     "array": "a list", "object": "lines of 'key: value'",

@@ -20,6 +20,7 @@ from edge_yolo.service.assembly import Assembly
 from edge_yolo.service.config import SinksConfig, given, read_config
 from edge_yolo.service.delivery import Delivery
 from edge_yolo.service.document import Document, plain_keys
+from edge_yolo.service.health import Fault
 from edge_yolo.service.sinks.sink import Sink, Site, plain_names
 from edge_yolo.streaming.feeds import Feed
 from edge_yolo.streaming.result import Result
@@ -81,6 +82,11 @@ class Pipeline(Stream):
     def lanes(self) -> Sequence[Lane]:
         """Each camera's feed, thresholds and stages."""
         return self._assemblies[-1].lanes
+
+    @property
+    def faults(self) -> list[Fault]:
+        """The cameras and sinks that are not healthy. Once it has stopped, those that it ended with."""
+        return self._delivery.faults()
 
     def run(self) -> None:
         """Until the recordings end, or `stop` is called."""
@@ -184,8 +190,7 @@ class Pipeline(Stream):
         try:
             with closing(self._scheduler.results(duration_s, self._stopping)) as results:
                 for _, result in results:
-                    self._delivery.add(result)
-                    yield result
+                    yield self._delivery.add(result)
             if not self._stopping.is_set() and any(lane.feed.period_s is None for lane in self.lanes):
                 self._delivery.drain()
         finally:

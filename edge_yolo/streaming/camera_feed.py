@@ -24,7 +24,7 @@ from edge_yolo.media.cameras.camera import (
 from edge_yolo.media.cameras.intake import Intake
 from edge_yolo.media.sampling import Sampler
 from edge_yolo.media.sources import OnError, report_or_raise
-from edge_yolo.streaming.feeds import Feed, OnState, State
+from edge_yolo.streaming.feeds import Feed, State
 from edge_yolo.system.machine import is_jetson
 
 if TYPE_CHECKING:
@@ -58,7 +58,6 @@ class CameraFeed(Feed):
         """`on_error` matters only if the address turns out to be a recording, and that breaks off."""
         super().__init__(camera.name, Sampler(camera.fps))
         self.camera, self.size = camera, camera.size
-        self.listeners: list[OnState] = []
         self._intake = Intake(self._sampler)
         self._capture, self._on_error = _capture_for(camera, self._intake), on_error
         self.period_s, self.path = 0.0, self._capture.path

@@ -4,8 +4,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from edge_yolo.core.frame import Frame
@@ -13,7 +11,6 @@ from edge_yolo.media.sampling import Sampler
 
 if TYPE_CHECKING:
     from edge_yolo.media.clips import Clips
-    from edge_yolo.media.sources import OnError, Source
 
 _POLL_S = 0.1
 
@@ -38,6 +35,7 @@ class Feed:
         self.name, self._sampler = name, sampler or Sampler()
         self.state: State = "connecting"
         self.reason = ""  # why it is down
+        self.listeners: list[OnState] = []
         self.path = ""  # how it is read
         self.size: tuple[int, int] | None = None  # height and width, if they are known before it starts
         self.captured = 0  # frames handed on
@@ -135,29 +133,3 @@ class RecordedFeed(Feed):
         finally:
             if isinstance(self._frames, Generator):
                 self._frames.close()
-
-
-class VideoFeed(RecordedFeed):
-    """One video that stands for a camera, under the camera's name."""
-
-    def __init__(
-        self,
-        source: "Source",
-        name: str,
-        on_error: "OnError | None" = None,
-        duration_s: float | None = None,
-        fps: float | None = None,
-    ) -> None:
-        from edge_yolo.media.sources import frames
-
-        sampler, self._source = Sampler(fps), source
-        self._clips: Clips | None = None
-        named = (replace(frame, source=name) for frame in frames([source], on_error, duration_s, sampler))
-        super().__init__(named, name, sampler)
-
-    def clips(self, keep_s: float) -> "Clips | None":
-        from edge_yolo.media.clips import FileClips
-
-        if self._source.kind == "video" and not self._clips:
-            self._clips = FileClips(Path(self._source.name))
-        return self._clips

@@ -4,12 +4,17 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from edge_yolo.core.frame import Frame
 from edge_yolo.media.cameras.camera import is_live
+from edge_yolo.media.sampling import Sampler
 from edge_yolo.media.sources import OnError, Outline, Source, frames, outline
 from edge_yolo.streaming.feeds import Feed, RecordedFeed
+
+if TYPE_CHECKING:
+    from edge_yolo.media.clips import Clips
 
 FILES = "files"  # the name of the feed that reads all recorded sources, one after another
 
@@ -25,12 +30,21 @@ class FileFeed(RecordedFeed):
         name: str | None = None,
     ) -> None:
         self.files, self._duration_s = files, duration_s
-        read = frames(files, on_error, duration_s)
-        super().__init__((replace(frame, source=name) for frame in read) if name else read, name or FILES)
+        self._clips: Clips | None = None
+        read = frames(files, on_error, duration_s, sampler := Sampler())
+        named = (replace(frame, source=name) for frame in read) if name else read
+        super().__init__(named, name or FILES, sampler)
+
+    def clips(self, keep_s: float) -> "Clips | None":
+        from edge_yolo.media.clips import FileClips
+
+        if [file.kind for file in self.files] == ["video"] and not self._clips:
+            self._clips = FileClips(Path(self.files[0].name))
+        return self._clips
 
     @cached_property
     def outlines(self) -> list[Outline]:
-        return [outline(file, self._duration_s) for file in self.files]
+        return [outline(file, self._duration_s, self.fps) for file in self.files]
 
 
 def feeds_of(sources: Any, on_error: OnError | None = None, duration_s: float | None = None) -> list[Feed]:
@@ -59,7 +73,7 @@ def frame_sizes(feeds: Iterable[Feed]) -> list[tuple[int, int] | None]:
         if isinstance(feed, FileFeed):
             sizes += [found.size for found in feed.outlines if found.frame_count != 0]
         else:
-            sizes.append(camera.size if (camera := getattr(feed, "camera", None)) else None)
+            sizes.append(feed.size)
     return sizes
 
 

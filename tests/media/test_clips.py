@@ -7,7 +7,7 @@ from edge_yolo import InputError
 from edge_yolo.media.bitstream import Bitstream
 from edge_yolo.media.clips import PacketRing
 from edge_yolo.media.sources import expand
-from edge_yolo.streaming.feeds import VideoFeed
+from edge_yolo.streaming.sources import FileFeed
 from tests.clips import colourful, number_of, numbers_in, play, save_clip, save_numbered
 from tests.server_fixtures import take
 from tests.servers import until
@@ -17,7 +17,7 @@ CODECS = ["libx264", "libx265"]
 
 
 def file_clips(path):
-    return VideoFeed(expand(path)[0], "door").clips(10)
+    return FileFeed(expand(path), None, None, "door").clips(10)
 
 
 def unbroken(numbers):

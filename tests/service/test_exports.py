@@ -5,6 +5,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
 from edge_yolo import Detector, evaluate
 from edge_yolo.core.masks import Crop
@@ -139,3 +140,11 @@ def test_one_polygon_holds_a_masks_parts_and_leaves_out_its_holes():
     mask[1:8, 1:8], mask[3:6, 3:6], mask[9:11, 10:13] = True, False, True
     wrong = covered(_outline(Crop(0, 0, mask)), mask.shape) != mask
     assert not wrong.any()
+
+
+def test_each_page_of_a_tiff_gets_its_own_files(detect):
+    Image.fromarray(picture()).save(
+        "t.tif", save_all=True, append_images=[Image.fromarray(picture(*SQUARES))]
+    )
+    assert [detect("t.tif", "--save", "out", "--labels", "set").status for _ in range(2)] == [0, 0]
+    assert (names("out"), names("set/labels")) == (["t-page2.tif", "t.tif"], ["t.txt", "t_000001.txt"])

@@ -129,7 +129,7 @@ def _exports(
 
     names = FrameNames(files, [camera.name for camera in cameras])
     wanted = [
-        AnnotatedCopies(save, files, inputs) if save and files else None,
+        AnnotatedCopies(save, files, inputs, force) if save and files else None,
         YoloDataSet(labels, names, model, force) if labels else None,
         CocoFile(coco, names, model) if coco else None,
         Table(csv) if csv else None,

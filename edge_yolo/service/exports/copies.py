@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edge_yolo.core.files import PathLike, file_identity, require_writable
-from edge_yolo.core.outputs import GrowingOutput, mark_as_ours
+from edge_yolo.core.outputs import GrowingOutput, check_outputs, mark_as_ours
 from edge_yolo.media.images import write_image
 from edge_yolo.media.sources import Source
 from edge_yolo.service.exports.export import Export, stem_of
@@ -20,11 +20,13 @@ _KEPT_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 
 
 class AnnotatedCopies(Export):
-    def __init__(self, folder: Path, sources: Sequence[Source], others: Iterable[PathLike] = ()) -> None:
+    def __init__(
+        self, folder: Path, sources: Sequence[Source], others: Iterable[PathLike], force: bool
+    ) -> None:
         """`others` are more files to keep clear of, such as the model."""
         require_writable(folder)
         self._paths = _plan(folder, sources, others)
-        self._open = ExitStack()
+        self._open, self._force = ExitStack(), force
         self._clips = {source.name for source in sources if source.kind != "image"}
         self._video: VideoWriter | None = None
         super().__init__("saving", ((path, "picture") for path in self._paths.values()))
@@ -39,6 +41,9 @@ class AnnotatedCopies(Export):
         if frame.index == 0:
             self.finish()
         if frame.source not in self._clips:
+            if frame.index:  # a TIFF's later page, which no header told of
+                path = path.with_stem(f"{path.stem}-page{frame.index + 1}")
+                check_outputs([(path, "picture")], self._paths, self._force)
             write_image(path, picture)
             mark_as_ours(path, "picture")
             return

@@ -65,9 +65,9 @@ class YoloDataSet(Export):
         if result.held:
             return
         source, name = Path(result.frame.source), self._names.of(result)
-        if result.frame.source in self._in_place:
+        if result.frame.source in self._in_place and not result.frame.index:
             pass
-        elif result.frame.source in self._names.stills and source.suffix.lower() in _TRAINERS_SUFFIXES:
+        elif self._names.is_photo(result) and source.suffix.lower() in _TRAINERS_SUFFIXES:
             write_output(self._folder / "images" / f"{name}{source.suffix}", read_bytes(source), "picture")
         else:
             _save_frame(result, self._folder / "images" / f"{name}.png")
@@ -147,16 +147,16 @@ class CocoFile(Export):
         self._earlier = names.earlier(self._folder.glob("*.png"))
         self._entries: dict[str, list[str]] = {"images": [], "annotations": [], "categories": []}
         super().__init__("the COCO file", [(path, "labels"), *((at, "picture") for at in self._earlier)])
-        self._listed: set[str] = set()
+        self._listed: set[tuple[str, int]] = set()  # a source may be named twice
 
     def write(self, result: Result) -> None:
         delete(self._earlier)
         found, frame, images = result.detections, result.frame, self._entries["images"]
-        if result.held or frame.source in self._listed:
+        if result.held or (frame.source, frame.index) in self._listed:
             return
-        if frame.source in self._names.stills:
+        self._listed.add((frame.source, frame.index))
+        if self._names.is_photo(result):
             file = Path(frame.source)
-            self._listed.add(frame.source)
         else:
             file = _save_frame(result, self._folder / f"{self._names.of(result)}.png")
         name = os.path.relpath(file.parent.resolve() / file.name, self._path.parent.resolve())

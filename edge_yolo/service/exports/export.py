@@ -51,17 +51,23 @@ class FrameNames:
             taken |= {key, re.sub(r"_\d{6,}$", "/", key)}
             self._stems[source] = stem
 
+    def is_photo(self, result: Result) -> bool:
+        """Whether its source's file holds just this picture. A TIFF's later pages count as frames."""
+        return result.frame.source in self.stills and not result.frame.index
+
     def stem(self, source: str) -> str:
         return self._stems[source]
 
     def of(self, result: Result) -> str:
         frame = result.frame
-        return self.stem(frame.source) + ("" if frame.source in self.stills else f"_{frame.index:06}")
+        return self.stem(frame.source) + ("" if self.is_photo(result) else f"_{frame.index:06}")
 
     def earlier(self, paths: Iterable[Path], ending: str = "") -> list[Path]:
         """Those that an earlier run made of these sources. `ending` is a pattern that follows the name."""
         stills = {stem for source, stem in self._stems.items() if source in self.stills}
-        clips = {stem for source, stem in self._stems.items() if source not in self.stills}
+        clips = {
+            stem for source, stem in self._stems.items() if source not in self.stills or _has_pages(source)
+        }
         named = (
             (path, re.fullmatch(rf"((.*?)(_\d{{6,}})?){ending}", path.stem, re.DOTALL)) for path in paths
         )
@@ -70,6 +76,10 @@ class FrameNames:
     @staticmethod
     def _key(stem: str, is_still: bool) -> str:
         return stem.casefold() + ("" if is_still else "/")
+
+
+def _has_pages(image: str) -> bool:
+    return image.lower().endswith((".tif", ".tiff"))
 
 
 def stem_of(source: Source) -> str:
