@@ -5,18 +5,20 @@ from typing import Any
 
 import yaml
 
+from edge_yolo.backends.gpu.engine.manifest import Manifest
 from edge_yolo.building.engine_files import EngineFile
 from edge_yolo.core.files import PathLike
 from edge_yolo.core.head import HeadSpec
 from edge_yolo.core.spec import ModelSpec
-from edge_yolo.models.layouts.hints import SPEC_FILE_VERSION, Hints, apply_hints
+from edge_yolo.models.layouts.hints import SPEC_FILE_VERSION, Hints
 from edge_yolo.models.prepare import prepare
 from edge_yolo.models.references import names_an_engine
 
 
 def describe(reference: PathLike, hints: Hints) -> dict[str, Any]:
-    spec, engine_notes = _spec_and_notes(reference, hints)
-    head, picture = spec.head, spec.input
+    spec, built = _spec_and_manifest(reference, hints)
+    height, width = size = (built and built.profile.only_size) or spec.input.size
+    head, picture = spec.head_at(size), spec.input
     needed_again = {key: getattr(hints, key) for key in ("layout", "boxes_per_cell", "sqrt")}
     return {
         "version": SPEC_FILE_VERSION,
@@ -30,7 +32,7 @@ def describe(reference: PathLike, hints: Hints) -> dict[str, Any]:
         "head": _head_in_words(head),
         "classes": head.label_count,
         "names": spec.names and list(spec.names),
-        "imgsz": f"{picture.height}x{picture.width}",
+        "imgsz": f"{height}x{width}",
         "resize": picture.resize,
         "channels": picture.channels,
         "scale": picture.scale,
@@ -48,7 +50,7 @@ def describe(reference: PathLike, hints: Hints) -> dict[str, Any]:
         "conf": spec.defaults.conf,
         "iou": spec.defaults.iou,
         "licence": spec.licence,
-        "evidence": [*spec.evidence, *engine_notes],
+        "evidence": [*spec.evidence, *(built.notes() if built else ())],
     }
 
 
@@ -64,22 +66,18 @@ def describe_as_yaml(description: dict[str, Any]) -> str:
 
 def spec_of(reference: PathLike, hints: Hints) -> ModelSpec:
     """Of any MODEL. Only another tool's engine needs a GPU for this."""
-    return _spec_and_notes(reference, hints)[0]
+    return _spec_and_manifest(reference, hints)[0]
 
 
-def _spec_and_notes(reference: PathLike, hints: Hints) -> tuple[ModelSpec, list[str]]:
+def _spec_and_manifest(reference: PathLike, hints: Hints) -> tuple[ModelSpec, Manifest | None]:
     if not names_an_engine(reference):
-        return prepare(reference, hints).spec, []
+        return prepare(reference, hints).spec, None
     engine = EngineFile.read(Path(reference))
-    if built := engine.manifest:
-        notes = [
-            f"An {built.precision} engine of {built.source} for {built.target}.",
-            f"Checked: {built.check}.",
-        ]
-        return apply_hints(built.spec, hints, reference), notes
+    if engine.manifest:
+        return engine.stored_spec(hints), engine.manifest
     backend = engine.open(hints, False, engine.open_device())  # only TensorRT can list its tensors
     backend.close()
-    return backend.spec, []
+    return backend.spec, None
 
 
 def _head_in_words(head: HeadSpec) -> str:

@@ -202,7 +202,7 @@ def _distances(g, family, maps, grids, classes, batch, ending):
         mean = g.op("Conv", g.turn(weights, 0, 3, 1, 2), np.arange(16.0).reshape(1, 16, 1, 1))
         sides = g.op("Reshape", mean, [batch, 4, -1])
     centres = np.vstack([cells_xy(rows, columns).reshape(-1, 2) for rows, columns, _ in grids]).T
-    centres += 0.0 if ending == "odd" else 0.5
+    centres += 0.25 if ending == "odd" else 0.5
     low, high = g.op("Sub", centres, g.cut(sides, 0, 2, 1)), g.op("Add", centres, g.cut(sides, 2, 4, 1))
     box = g.join([g.op("Div", g.op("Add", low, high), 2.0), g.op("Sub", high, low)], 1)
     box = g.op("Mul", box, np.concatenate([np.full(r * c, float(stride)) for r, c, stride in grids]))

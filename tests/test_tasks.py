@@ -82,7 +82,6 @@ def test_a_frame_within_one_tile_is_run_once_as_it_is(tmp_path):
 @pytest.mark.parametrize("tile", [None, 128])
 @pytest.mark.parametrize("kind", ["pose8", "seg8", "obb8"])
 def test_detect_writes_the_shapes_of_tracked_objects(edge_yolo, tmp_path, kind, tile):
-    pytest.importorskip("trackforge")
     path, photo = save_task_export(tmp_path / "m.onnx", kind), tmp_path / "a.png"
     cv2.imwrite(photo, PICTURE)
     flags = ["--backend", "cpu", "--track", "--save", tmp_path / "out", *(["--tile", tile] if tile else [])]

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from operator import gt
 from pathlib import Path
 
-import numpy as np
 from msgspec.structs import replace
 
 from edge_yolo.backends.gpu.availability import open_device
@@ -23,8 +22,8 @@ from edge_yolo.core.log import log
 from edge_yolo.core.spec import ModelSpec
 from edge_yolo.models.layouts.hints import Hints, apply_hints
 from edge_yolo.models.layouts.metadata import stored_size
+from edge_yolo.models.layouts.trial import classes_are_assumed, probe_pictures, try_head
 from edge_yolo.models.layouts.whole import spec_from_outputs
-from edge_yolo.models.onnx.tables import classes_are_assumed, is_decoded_table, require_plausible_table
 
 _REBUILD = "Build it again on this machine: edge-yolo build MODEL.onnx"
 
@@ -62,6 +61,15 @@ class EngineFile:
         if post == "plugin" and not (built and built.post == post):
             raise InputError(f"{self.path}: it was built without the plugin. Leave --post out, or rebuild.")
 
+    def stored_spec(self, hints: Hints) -> ModelSpec:
+        assert self.manifest
+        spec, profile = self.manifest.spec, self.manifest.profile
+        if hints.imgsz in (spec.input.size, profile.only_size):
+            hints = replace(hints, imgsz=None)
+        if hints.imgsz and (profile.only_size or any(map(gt, hints.imgsz, profile.largest))):
+            raise InputError(f"{self.path}: it was built for {profile}. Leave --imgsz out, or build with it.")
+        return apply_hints(spec, hints, self.path)
+
     def open_device(self) -> Device:
         try:
             return open_device()
@@ -73,7 +81,7 @@ class EngineFile:
     def open(self, hints: Hints, fit: bool, device: Device) -> GpuBackend:
         if self.manifest is None:
             return self._open_foreign(hints, fit, device)
-        spec, here = _stored_spec(self.manifest, hints, self.path), Target.here(device)
+        spec, here = self.stored_spec(hints), Target.here(device)
         if spec.baked and self.manifest.target.runs_on(here):
             load_plugin(device.compute_capability, self.path)
         if self.manifest.fallback:
@@ -90,9 +98,10 @@ class EngineFile:
             engine = on_failure.enter_context(closing(self._load(device)))
             spec = _spec_from_shapes(engine, self.metadata, hints, self.path)
             backend = on_failure.enter_context(closing(GpuBackend(engine, spec, fit)))
-            if is_decoded_table(spec.head) and classes_are_assumed(spec, self.metadata, hints):
-                noise = np.random.default_rng(0).random((1, 3, *spec.input.size), np.float32)
-                require_plausible_table(spec, backend.run_network(noise), self.path, assumed=True)
+            pictures = probe_pictures(spec.input.size)
+            runs = (backend.run_network(picture[None] * (255 * spec.input.scale)) for picture in pictures)
+            probes = [{name: values[0] for name, values in run.items()} for run in runs]
+            try_head(spec, probes, self.path, assumed=classes_are_assumed(spec, self.metadata, hints))
             on_failure.pop_all()
         return backend
 
@@ -110,15 +119,6 @@ class EngineFile:
             ) from None
 
 
-def _stored_spec(manifest: Manifest, hints: Hints, path: Path) -> ModelSpec:
-    spec, profile = manifest.spec, manifest.profile
-    if hints.imgsz in (spec.input.size, profile.only_size):
-        hints = replace(hints, imgsz=None)
-    if hints.imgsz and (profile.only_size or any(map(gt, hints.imgsz, profile.largest))):
-        raise InputError(f"{path}: it was built for {profile}. Leave --imgsz out, or build with it.")
-    return apply_hints(spec, hints, path)
-
-
 def _spec_from_shapes(engine: Engine, metadata: dict[str, str], hints: Hints, path: Path) -> ModelSpec:
     """A dynamic engine runs at one size: --imgsz, else its metadata's, else its profile's optimum."""
     low, size = engine.input.min, engine.input.opt[2:]
@@ -132,4 +132,7 @@ def _spec_from_shapes(engine: Engine, metadata: dict[str, str], hints: Hints, pa
         raise ModelError(f"{path}: {error}") from None
     if len(outputs) < len(engine.outputs):
         raise ModelError(f"{path}: the size of its output depends on what it finds. {_REBUILD}")
-    return apply_hints(spec_from_outputs(shape, outputs, metadata, hints, path), hints, path)
+    spec = spec_from_outputs(shape, outputs, metadata, hints, path)
+    if spec.input.mean:
+        raise ModelError(f"{path}: {spec.family} needs a mean and std, which this engine lacks. {_REBUILD}")
+    return apply_hints(spec, hints, path)

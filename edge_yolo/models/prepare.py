@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from edge_yolo.core.cache import remembered
+from edge_yolo.core.cache import cached
 from edge_yolo.core.errors import EdgeYoloError, ModelError
 from edge_yolo.core.files import PathLike, read_bytes, sha256
 from edge_yolo.core.log import log
 from edge_yolo.core.names import load_names
-from edge_yolo.core.spec import ModelSpec
+from edge_yolo.core.spec import SPEC_METADATA_KEY, ModelSpec
 from edge_yolo.models.layouts.hints import Hints, apply_hints
 from edge_yolo.models.references import model_path, source_files
 
@@ -45,7 +45,7 @@ def prepare(reference: PathLike, hints: Hints) -> Prepared:
 
     companions = (os.fsencode(file.name) for file in sources[1:])  # a names file is chosen by its name
     key = [msgspec.json.encode(hints), *companions, *map(read_bytes, sources)]
-    prepared = remembered("prepared", key, Prepared, make)
+    prepared = cached("prepared", key, Prepared, make)
     announce(prepared.spec)
     return prepared
 
@@ -65,10 +65,12 @@ def _read_model(path: Path, sources: list[Path], hints: Hints) -> tuple["Model",
     from edge_yolo.models.model import Model
     from edge_yolo.models.onnx.export import prepare_export
     from edge_yolo.models.onnx.loading import read_onnx, require_numbers
+    from edge_yolo.models.onnx.stored import stored_model
 
     try:
         proto, self_contained = read_onnx(path)
-        model = prepare_export(proto, hints, path)
+        stored = next((entry.value for entry in proto.metadata_props if entry.key == SPEC_METADATA_KEY), None)
+        model = prepare_export(proto, hints, path) if stored is None else stored_model(proto, stored, path)
         require_numbers(model.proto, path)
     except EdgeYoloError:
         raise

@@ -11,7 +11,6 @@ from edge_yolo.core.detections import Detections, enclosing_boxes
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.masks import Masks, Patch, pixel_bounds
 from edge_yolo.core.settings import Settings
-from edge_yolo.ops.colour import to_bgr
 from edge_yolo.ops.merge import merged
 from edge_yolo.ops.tiles import views_of
 
@@ -56,7 +55,7 @@ def test_a_subsampled_tile_keeps_its_own_colours(layout):
     *_, (left, top, _, _) = views = views_of(frame.size, 201)
     tile = frame.crop(*views[-1]).bgr()
     for x, y in ((303, 203), (356, 256), (296, 196), (363, 263)):
-        assert (tile[y - top, x - left] == to_bgr(frame)[y, x]).all()
+        assert (tile[y - top, x - left] == frame.bgr()[y, x]).all()
 
 
 @given(st.integers(0, 1800), st.integers(0, 1000), st.integers(20, 1500), st.integers(20, 900), st.booleans())

@@ -113,8 +113,8 @@ def observation(found: Detections, heads: dict[str, bytes], floor: float) -> Obs
 
 def _sample(head: HeadSpec, outputs: Outputs) -> dict[str, bytes]:
     kinds: dict[str, list[NDArray[Any]]] = {}
-    # Finished rows change places at the least rounding.
-    for level in head.levels if head.score_rule is not ScoreRule.LABELLED else ():
+    # Finished rows and a DETR's queries change places at the least rounding, so only their boxes compare.
+    for level in () if head.queries or head.score_rule is ScoreRule.LABELLED else head.levels:
         for kind, field in level.fields.items():
             kinds.setdefault(kind, []).append(view(outputs, level, field, head.channels[kind]))
     if head.prototypes:

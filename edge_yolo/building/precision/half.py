@@ -11,7 +11,7 @@ from onnx.helper import make_node
 from edge_yolo.building.precision.prequantised import QDQ
 from edge_yolo.building.precision.ranges import element_types
 from edge_yolo.core.errors import ModelError
-from edge_yolo.core.spec import Size
+from edge_yolo.core.spec import ModelSpec
 from edge_yolo.models.model import INPUT_NAME, Model
 from edge_yolo.models.onnx.heads import feature_maps
 from edge_yolo.models.onnx.network import Arrays, Network, Shape, reads, rewired
@@ -27,7 +27,7 @@ _HALF_OPS = {
     "Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization",
     "Add", "Sub", "Mul", "Div", "Max", "Min",
     "Clip", "Elu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "PRelu", "Relu", "Sigmoid", "Softmax",
-    "Softplus", "Tanh",
+    "Erf", "Gelu", "Softplus", "Tanh",
     "AveragePool", "GlobalAveragePool", "MaxPool", "Resize",
     "Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "Identity", "Pad", "Reshape", "Slice",
     "SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze",
@@ -70,7 +70,7 @@ def halved(model: Model, peaks: Mapping[str, float], shapes: Mapping[str, Shape]
     network = Network(model.proto)
     floats = {name for name, kind in element_types(network).items() if kind == TensorProto.FLOAT}
     unfit = {name for name, peak in peaks.items() if not peak <= _LARGEST} | _unfit_constants(network, floats)
-    trunk = _trunk(network, shapes, model.spec.input.size)
+    trunk = _trunk(network, shapes, model.spec) - _layer_norms(network)
     wanted, out_of_range = set(), []
     for node in network.nodes:
         if not (node.op_type in QDQ or (node.op_type in _HALF_OPS and trunk.intersection(node.output))):
@@ -84,10 +84,28 @@ def halved(model: Model, peaks: Mapping[str, float], shapes: Mapping[str, Shape]
     )
 
 
-def _trunk(network: Network, shapes: Mapping[str, Shape], size: Size) -> set[str]:
+def _trunk(network: Network, shapes: Mapping[str, Shape], spec: ModelSpec) -> set[str]:
     """The tensors up to the raw heads. What follows them is decoding, in pixels, which FP16 would round."""
-    dense = (node.output[0] for node in network.nodes if node.op_type in ("Gemm", "MatMul"))
-    return network.upstream([*feature_maps(network, shapes, size), *dense]) & network.pixel_dependent
+    dense = {node.output[0] for node in network.nodes if node.op_type in ("Gemm", "MatMul")} & network.learned
+    if spec.head.queries:
+        # Rounded scores would tie and pick other queries, and the decoder refines boxes and samples at them.
+        rankings = [node for node in network.nodes if node.op_type == "TopK"]
+        dense -= network.upstream((node.input[0] for node in rankings), stops=network.learned)
+        dense -= network.downstream((node.output[1] for node in rankings), through_shapes=False)
+    return (
+        network.upstream([*feature_maps(network, shapes, spec.input.size), *dense]) & network.pixel_dependent
+    )
+
+
+def _layer_norms(network: Network) -> set[str]:
+    """Before opset 17 they are spelt out. Their means and roots are FP32, and so are the steps between."""
+    made = {node.output[0]: node.op_type for node in network.nodes}
+    steps = {("Sub", "ReduceMean"), ("Add", "ReduceMean"), ("Div", "Sqrt")}
+    return {
+        node.output[0]
+        for node in network.nodes
+        if any((node.op_type, made.get(name)) in steps for name in node.input)
+    }
 
 
 def _data_tensors(node: onnx.NodeProto, floats: set[str]) -> list[str]:

@@ -5,10 +5,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from edge_yolo.cli.options import HintFlags
-from edge_yolo.cli.output import print_result, printable, write_output
+from edge_yolo.cli.options import ForceFlag, HintFlags
+from edge_yolo.cli.output import print_result, printable
 from edge_yolo.core.errors import InputError
-from edge_yolo.core.outputs import refuse_overwriting
+from edge_yolo.core.outputs import check_outputs, write_output
 
 
 def command(
@@ -19,6 +19,7 @@ def command(
     tree_map: Annotated[
         Path | None, Option(metavar="FILE", help="YOLO9000: score only these nodes, as in coco9k.map.")
     ] = None,
+    force: ForceFlag = False,
 ) -> None:
     """Turn a Darknet model into a self-describing ONNX file."""
     from edge_yolo.models.darknet.convert import convert
@@ -30,9 +31,11 @@ def command(
         raise InputError(f"{output}: the output is ONNX, so its name must end in .onnx.")
     if cfg.suffix.lower() == ".weights":
         raise InputError(f"{cfg}: give the .cfg first, and the .weights second.")
-    refuse_overwriting([output], [weights, tree_map, *model_inputs(cfg, flags.names, flags.spec)])
+    check_outputs(
+        [(output, "model")], [weights, tree_map, *model_inputs(cfg, flags.names, flags.spec)], force
+    )
     model = convert(cfg, weights, gather_hints(**flags.keywords()), tree_map)
-    write_output(output, model.to_bytes())
+    write_output(output, model.to_bytes(), "model")
     spec = model.spec
     announce(spec)
     sizes = f"or any multiple of {spec.input.multiple}" if spec.input.multiple else "only"

@@ -16,7 +16,10 @@ from edge_yolo.models.darknet.network import Network
 from edge_yolo.models.darknet.tree import read_map, read_tree
 from edge_yolo.models.layouts.families import family_spec
 from edge_yolo.models.layouts.hints import Hints, apply_hints
+from edge_yolo.models.layouts.inputs import with_stated_normalisation
 from edge_yolo.models.model import Model
+from edge_yolo.models.onnx.network import Network as Graph
+from edge_yolo.models.onnx.preprocessing import with_normalisation
 
 Names = tuple[str, ...]
 
@@ -43,15 +46,16 @@ def convert(cfg: Path, weights: Path, hints: Hints, tree_map: Path | None = None
             "Scores: [region] has no softmax=1, so classes are sigmoids, as in pjreddie's Darknet."
         )
     choices += nms_notes(sections) + names_notes
-    preset = "yolov2" if tree else last.family
     layers = f"Darknet cfg: {len(sections) - 1} layers, ending in [{last.section.kind}]."
-    spec = family_spec(preset, network.size, replace(head, tree=tree), (layers,)).noting(
+    spec = family_spec(last.family, network.size, replace(head, tree=tree), (layers,)).noting(
         *choices, notice=True
     )
     input_spec = replace(spec.input, resize=resize, multiple=network.multiple, batchable=True)
-    spec = replace(spec, family=last.family, input=input_spec)
+    spec = replace(spec, input=with_stated_normalisation(input_spec, hints, cfg))
     if key := first_fault(spec):
         raise ModelError(f"{cfg}: it gives a value of {key} that no model has. Check the head's numbers.")
+    if spec.input != input_spec:
+        proto = with_normalisation(Graph(proto), spec.input).proto
     return Model(proto, apply_hints(spec, replace(hints, names=names), cfg))
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from edge_yolo.core.errors import ModelError
 from edge_yolo.core.head import BoxRule, HeadSpec, ScoreRule
 from edge_yolo.core.settings import Settings
 from edge_yolo.core.spec import InputSpec, ModelSpec, Size
@@ -22,11 +21,17 @@ class Family(NamedTuple):
     centre_gains: tuple[float, ...] = (1.0,)  # finest level first; the last serves any further levels
     input: dict[str, Any] = {}  # noqa: RUF012
     defaults: Settings = Settings()
+    best_class_only: bool = False  # as its makers' own detection is, whatever NMS its exporter adds
 
 
 _DARKNET_INPUT = {"pad": 127.5, "round_down": True}
 _DARKNET_DEFAULTS = Settings(iou=0.45, multi_label=True)
 _STRETCHED = {**_DARKNET_INPUT, "resize": "stretch"}
+
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # RGB, of pixels from 0 to 1
+_IMAGENET = {"mean": IMAGENET_MEAN, "std": IMAGENET_STD}
+_IMAGENET_BGR = {"channels": "bgr", "mean": IMAGENET_MEAN[::-1], "std": IMAGENET_STD[::-1]}
+_STRETCH = {"resize": "stretch"}
 
 FAMILIES = {
     "yolov1": Family(
@@ -40,15 +45,37 @@ FAMILIES = {
     "yolov4-tiny": Family(
         BoxRule.ANCHOR_EXP, centre_gains=(1.05,), input=_STRETCHED, defaults=_DARKNET_DEFAULTS
     ),
+    "yolo9000": Family(
+        BoxRule.ANCHOR_EXP, ScoreRule.SOFTMAX, input=_DARKNET_INPUT, defaults=_DARKNET_DEFAULTS
+    ),
     **dict.fromkeys(("yolov5", "yolov7"), Family(BoxRule.ANCHOR_SQUARE, centre_gains=(2.0,))),
     "yolox": Family(
         BoxRule.CELL_EXP,
         input={"centred": False, "round_down": True, "one_gain": True, "channels": "bgr", "scale": 1.0},
     ),
-    **dict.fromkeys(
-        ("yolov6", "yolov8", "yolov9", "yolov10", "yolo11", "yolo12", "yolo26"), Family(BoxRule.DISTANCES)
+    **dict.fromkeys(("yolov8", "yolov9", "yolov10", "yolo11", "yolo12", "yolo26"), Family(BoxRule.DISTANCES)),
+    "yolov6": Family(BoxRule.DISTANCES, best_class_only=True),
+    "yolo-nas": Family(BoxRule.DISTANCES),
+    "pp-yoloe": Family(BoxRule.DISTANCES, input=_STRETCH),
+    "picodet": Family(BoxRule.DISTANCES, input={**_IMAGENET, **_STRETCH}),
+    "nanodet": Family(BoxRule.DISTANCES, input={**_IMAGENET_BGR, "pad": 0.0}),
+    "nanodet-plus": Family(
+        BoxRule.DISTANCES,
+        centre_gains=(0.0,),
+        input={**_IMAGENET_BGR, **_STRETCH},
+        defaults=Settings(iou=0.6, multi_label=True),
     ),
+    "damo-yolo": Family(BoxRule.DISTANCES, centre_gains=(0.0,), input={"scale": 1.0, **_STRETCH}),
+    "rtmdet": Family(BoxRule.DISTANCES, centre_gains=(0.0,), input={**_IMAGENET_BGR, "centred": False}),
+    **dict.fromkeys(("rt-detr", "d-fine", "deim"), Family(BoxRule.CENTRE_SIZE, input=_STRETCH)),
+    "rf-detr": Family(BoxRule.CENTRE_SIZE, input={**_IMAGENET, **_STRETCH}),
+    "generic": Family(BoxRule.CENTRE_SIZE),  # finished boxes and class scores, of no family that we can name
 }
+
+
+def has_objectness(family: str) -> bool:
+    """In a table of decoded boxes. YOLOv6 has a column for it, which is always 1."""
+    return family == "yolov6" or FAMILIES[family].box_rule not in (BoxRule.DISTANCES, BoxRule.CENTRE_SIZE)
 
 
 def _in_cells(*sides: float) -> list[list[float]]:
@@ -77,12 +104,6 @@ ANCHOR_PRESETS: dict[str, tuple[str, Sequence[Sequence[float]]]] = {
     "yolov7": ("yolov7", _V4_ANCHORS),
     "yolov7-tiny": ("yolov7", _COCO_ANCHORS),
 }
-
-
-def family_named(name: str, origin: object) -> Family:
-    if name not in FAMILIES:
-        raise ModelError(f"{origin}: the spec's family is {name!r}; use one of {', '.join(FAMILIES)}.")
-    return FAMILIES[name]
 
 
 def family_spec(name: str, size: Size, head: HeadSpec, evidence: tuple[str, ...]) -> ModelSpec:

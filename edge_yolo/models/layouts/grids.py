@@ -5,13 +5,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import permutations, product
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from edge_yolo.core.errors import ModelError
 from edge_yolo.core.head import BoxRule, Field, HeadSpec, Level, ScoreRule
 from edge_yolo.core.spec import Size
-from edge_yolo.models.layouts.families import ANCHOR_PRESETS, Anchors, Family, family_named
+from edge_yolo.models.layouts.families import Anchors, Family
 from edge_yolo.models.layouts.hints import Hints
 
 Shapes = Mapping[str, Sequence[int]]  # by tensor name, batch first
+
+_PYRAMIDS = [(8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32), (8, 16), (4, 8, 16), (4, 8, 16, 32, 64)]
 
 
 class Grid(NamedTuple):
@@ -23,9 +27,10 @@ class Grid(NamedTuple):
     columns: int
     channels_last: bool = False
     anchor_planes: int = 1  # above 1, a channels-last tensor is anchors x rows x columns x values
+    first: int = 0  # where its channels start, if it is only a part of the tensor
 
     def field(self, first_channel: int = 0, anchor_channels: int = 0) -> Field:
-        cells = self.rows * self.columns
+        cells, first_channel = self.rows * self.columns, self.first + first_channel
         if not self.channels_last:
             return Field.planar(self.tensor, cells, first_channel, anchor_channels)
         if self.anchor_planes > 1:
@@ -33,13 +38,26 @@ class Grid(NamedTuple):
         return Field(self.tensor, first_channel, anchor_channels, 1, self.channels)
 
     def stride_xy(self, size: Size) -> tuple[float, float]:
+        if stride := stride_of(self.rows, self.columns, size):
+            return float(stride), float(stride)
         return size[1] / self.columns, size[0] / self.rows
 
 
 def stride_of(rows: int, columns: int, size: Size) -> int | None:
-    """The power of two that turns the input into this grid, if there is one."""
-    strides = (1 << power for power in range(9))
-    return next((s for s in strides if (rows * s, columns * s) == size), None)
+    """The power of two that turns the input into this grid, if there is one.
+
+    The last halving may round up, as when 416 pixels become 7 cells of 64.
+    """
+    for stride in (1 << power for power in range(9)):
+        spare = {rows * stride - size[0], columns * stride - size[1]}
+        if spare <= ({0, stride // 2} if stride == 64 and min(rows, columns) > 1 else {0}):
+            return stride
+    return None
+
+
+def pyramids(size: Size) -> dict[int, tuple[int, ...]]:
+    """The usual sets of strides, by how many cells they have in all."""
+    return {sum((size[0] // s) * (size[1] // s) for s in strides): strides for strides in _PYRAMIDS[::-1]}
 
 
 def as_grid(tensor: str, shape: Sequence[int], size: Size) -> Grid | None:
@@ -113,51 +131,9 @@ def _branched_head(branches: Sequence[Sequence[Grid]], size: Size) -> HeadSpec:
     return HeadSpec(levels, classes.channels, rule, ScoreRule.SIGMOID, bins=box.channels // 4)
 
 
-def raw_head(grids: Sequence[Grid], size: Size, hints: Hints, origin: object) -> tuple[str, HeadSpec]:
-    """The family and head of a network that ends in undecoded, anchor-based grids."""
-    if hints.anchors is None:
-        raise ModelError(
-            f"{origin}: its outputs are raw heads, which carry no anchors. Pass --spec with the model's "
-            "YOLOv5 YAML (nc and anchors), or a file with the lines 'family:' and 'anchors:'. The standard "
-            f"anchors go by name, as in 'anchors: yolov5': {', '.join(ANCHOR_PRESETS)}."
-        )
-    if hints.family is None:
-        raise ModelError(
-            f"{origin}: raw heads do not say how anchors become boxes. Add 'family:' to the spec: "
-            "yolov2, yolov3, yolov4, yolov4-tiny, yolov5 or yolov7."
-        )
-    family = family_named(hints.family, origin)
-    if family.box_rule not in (BoxRule.ANCHOR_EXP, BoxRule.ANCHOR_SQUARE):
-        raise ModelError(
-            f"{origin}: its raw heads use anchors, and {hints.family} does not. Correct 'family:'."
-        )
-    grids = sorted(grids, key=lambda grid: -grid.rows)
-    counts = [len(level) for level in hints.anchors]
-    values = grids[0].channels // counts[0]
-    fits = values > 5 and [grid.channels for grid in grids] == [count * values for count in counts]
-    if not fits or any(grid.anchor_planes not in (1, n) for grid, n in zip(grids, counts, strict=True)):
-        raise ModelError(
-            f"{origin}: its levels have {[grid.channels for grid in grids]} channels, which is not anchors x "
-            f"(5 + classes) for the spec's {counts} anchors a level. Use the spec of this very model."
-        )
-    return hints.family, anchored_head(grids, size, hints.anchors, family)
-
-
-def raw_branched_head(
-    levels: Sequence[Sequence[Grid]], size: Size, hints: Hints, origin: object
-) -> HeadSpec | None:
-    """The head of a network that ends in undecoded, anchor-free branches; None if these are no such thing."""
-    heads = [head for head in branched_heads(levels, size) if head.bins in (1, 16)]
-    if not heads:
-        return None
-    rule = hints.family and family_named(hints.family, origin).box_rule
-    fitting = [h for h in heads if h.box_rule is rule and hints.class_count in (None, h.class_channels)]
-    if len(fitting) != 1:
-        raise ModelError(
-            f"{origin}: its outputs are raw anchor-free heads, which do not say how to decode them. Pass "
-            "--spec with 'classes:' and 'family:' (yolov8, yolo26 or yolox), or export it with its tail."
-        )
-    return fitting[0]
+def measured_from(head: HeadSpec, centre_gain: float) -> HeadSpec:
+    """The head with its distances taken from each cell's centre (1) or its corner (0)."""
+    return replace(head, levels=tuple(replace(level, centre_gain=centre_gain) for level in head.levels))
 
 
 def v1_head(tensor: str, shape: Sequence[int], size: Size, hints: Hints, origin: object) -> HeadSpec:

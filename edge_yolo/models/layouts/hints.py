@@ -1,5 +1,6 @@
 """What a user says about a model that its file cannot say."""
 
+import difflib
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,16 +13,20 @@ from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import PathLike
 from edge_yolo.core.head import Task
 from edge_yolo.core.names import BUILT_IN_NAMES, load_names, names_in_order
-from edge_yolo.core.spec import ModelSpec, Resize, Size, parse_size
-from edge_yolo.models.layouts.families import ANCHOR_PRESETS, Anchors, paired_anchors
+from edge_yolo.core.spec import Channels, InputSpec, ModelSpec, Resize, Size, parse_size
+from edge_yolo.models.layouts.families import ANCHOR_PRESETS, FAMILIES, Anchors, paired_anchors
 
 SPEC_FILE_VERSION = 1
 
 # `inspect` prints these for people. They are facts of the file, so a spec cannot change them.
 _REPORT_KEYS = ("version", "licence", "strides", "boxes", "head", "fits", "batches", "evidence")
+# Keys of a trainer's model YAML that are not slips of the pen for ours.
+_TRAINERS_KEYS = ("scales", "kpt_names")
 
 _Count = Annotated[int, msgspec.Meta(ge=1)]
 _Fraction = Annotated[float, msgspec.Meta(ge=0, le=1)]
+_Number = Annotated[float, msgspec.Meta(ge=-1e6, le=1e6)]
+_Positive = Annotated[float, msgspec.Meta(ge=1e-6, le=1e6)]
 _Struct = TypeVar("_Struct", bound=msgspec.Struct)
 
 
@@ -36,8 +41,10 @@ class Hints(msgspec.Struct, frozen=True, kw_only=True):
     anchors: Anchors | None = None
     imgsz: Size | None = None
     resize: Resize | None = None
-    channels: Literal["rgb", "bgr"] | None = None
-    scale: Annotated[float, msgspec.Meta(gt=0)] | None = None
+    channels: Channels | None = None
+    scale: _Positive | None = None
+    mean: Annotated[tuple[_Number, ...], msgspec.Meta(min_length=1)] | None = None
+    std: Annotated[tuple[_Positive, ...], msgspec.Meta(min_length=1)] | None = None
     pad: Annotated[float, msgspec.Meta(ge=0, le=255)] | None = None
     layout: Literal["blocks", "interleaved", "decoded", "rows"] | None = None
     boxes_per_cell: _Count | None = None
@@ -84,6 +91,11 @@ def apply_hints(spec: ModelSpec, hints: Hints, origin: object = "the model") -> 
             f"{origin}: it has {count} classes, but {len(hints.names)} names were given. "
             "Pass the names that it was trained with, one a line, to --names."
         )
+    if key := _key_not_built_in(spec.input, hints):
+        raise InputError(
+            f"{origin}: the spec's {key!r} becomes part of the network, and this file was made without it. "
+            "Pass the spec with the trainer's ONNX export instead."
+        )
     given = {key: getattr(hints, key) for key in ("resize", "channels", "scale", "pad")}
     spec = _overridden(
         spec,
@@ -92,6 +104,15 @@ def apply_hints(spec: ModelSpec, hints: Hints, origin: object = "the model") -> 
         defaults=_overridden(spec.defaults, conf=hints.conf, iou=hints.iou),
     )
     return spec.resized(*hints.imgsz) if hints.imgsz else spec
+
+
+def _key_not_built_in(built: InputSpec, hints: Hints) -> str | None:
+    if hints.channels and (hints.channels == "gray") != (built.channels == "gray"):
+        return "channels"
+    for key, given, used in (("mean", hints.mean, built.mean), ("std", hints.std, built.std)):
+        if given and not (used and used in (given, given * 3)):
+            return key
+    return None
 
 
 def _overridden(struct: _Struct, **values: Any) -> _Struct:
@@ -114,9 +135,16 @@ def _read_spec_file(path: Path) -> Hints:
         raise InputError(f"{path}: version {document['version']!r} of the spec needs a newer edge-yolo.")
     keys = Hints.__struct_fields__
     known = {key: value for key, value in document.items() if key in keys and value is not None}
-    unknown = [key for key in document if key not in (*keys, *_REPORT_KEYS, "nc")]
-    if unknown and "nc" not in document:
-        raise InputError(f"{path}: {unknown[0]!r} is not a key of a spec. The keys are {', '.join(keys)}.")
+    for key in (key for key in document if key not in (*keys, *_REPORT_KEYS, *_TRAINERS_KEYS, "nc")):
+        meant = difflib.get_close_matches(str(key).lower(), keys, 1, 0.8)
+        if meant or "nc" not in document:  # a trainer's YAML has keys of its own
+            advice = f"Did you mean {meant[0]!r}?" if meant else f"The keys are {', '.join(keys)}."
+            raise InputError(f"{path}: {key!r} is not a key of a spec. {advice}")
+    if "family" in known and str(known["family"]) not in FAMILIES:
+        raise InputError(f"{path}: the family is {known['family']!r}; use one of {', '.join(FAMILIES)}.")
+    for key in ("mean", "std"):
+        if isinstance(known.get(key), int | float | str):
+            known[key] = [known[key]]
 
     anchors = known.get("anchors")
     if isinstance(anchors, str) and anchors in ANCHOR_PRESETS:

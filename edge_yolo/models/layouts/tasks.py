@@ -38,11 +38,14 @@ def stated_task(metadata: Metadata, hints: Hints, origin: object) -> Task | None
     return task
 
 
-def stated_keypoints(metadata: Metadata, hints: Hints, origin: object) -> Extra:
-    """Of an output that holds finished keypoints."""
+def stated_points(metadata: Metadata, hints: Hints, origin: object) -> tuple[int, int] | None:
+    """How many keypoints, and the values of each. None unless this is said to be a pose model."""
+    task = stated_task(metadata, hints, origin)
+    if not (task == "pose" or (task is None and hints.kpt_shape)):
+        return None
     match hints.kpt_shape or literal(metadata, "kpt_shape"):
         case (int(count), 2 | 3 as values) if count > 0:
-            return Extra(ExtraRule.POINTS_DECODED, count * values, values)
+            return count, values
     raise ModelError(
         f"{origin}: this is a 'pose' model, and nothing says how many keypoints it has. "
         "Pass --spec with a line such as 'kpt_shape: [17, 3]'."

@@ -1,6 +1,6 @@
-"""Specs for networks that we run whole: other tools' engines, and exports whose tail cannot be cut.
+"""Specs from the shapes of a network's outputs, for those whose values cannot be had or settle nothing.
 
-Only shapes, metadata and the user's spec are at hand, so whatever they leave open is refused.
+Whatever shapes, metadata and the user's spec leave open is refused.
 """
 
 from collections.abc import Sequence
@@ -8,16 +8,17 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from edge_yolo.core.errors import ModelError
-from edge_yolo.core.head import BoxRule, Extra, ExtraRule, Field, HeadSpec, Level, Prototypes, ScoreRule
+from edge_yolo.core.head import BoxRule, Extra, ExtraRule, Field, HeadSpec, Level, Prototypes, ScoreRule, Task
 from edge_yolo.core.spec import ModelSpec, Size
-from edge_yolo.models.layouts.families import family_named, family_spec
-from edge_yolo.models.layouts.grids import Shapes, as_grid, raw_head, stride_of, v1_head
+from edge_yolo.models.layouts.families import FAMILIES, family_spec, has_objectness
+from edge_yolo.models.layouts.finished import stated_classes
+from edge_yolo.models.layouts.grids import Shapes, as_grid, pyramids, stride_of, v1_head
 from edge_yolo.models.layouts.hints import Hints
 from edge_yolo.models.layouts.metadata import Metadata, literal, stored_names, with_metadata
-from edge_yolo.models.layouts.tasks import stated_keypoints, stated_task, with_extra
+from edge_yolo.models.layouts.raw import Points, raw_anchored_head
+from edge_yolo.models.layouts.tasks import stated_points, stated_task, with_extra
 
-TAIL_KEPT = "The decode tail is not one that we can reproduce, so it is kept, and the input cannot be fitted."
-_PYRAMIDS = [(8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32), (8, 16), (4, 8, 16), (4, 8, 16, 32, 64)]
+_DETRS = ("rt-detr", "d-fine", "deim")
 
 
 def spec_from_outputs(
@@ -33,14 +34,14 @@ def spec_from_outputs(
     if found is None:
         raise ModelError(
             f"{origin}: this is not a YOLO detector that edge-yolo knows: it takes "
-            f"{'x'.join(map(str, input_shape))} and gives {listed}. Export a detection model; if this "
-            "is one, describe it with 'family:' and 'layout:' in a --spec file."
+            f"{'x'.join(map(str, input_shape))} and gives {listed}. Export a detection model. YOLOv1 "
+            "alone needs a --spec file to be known, with 'family: yolov1'."
         )
     family, head, reading = found
     if task not in (None, head.task):
         raise ModelError(
-            f"{origin}: this is a {task!r} model, but its outputs ({listed}) are raw or of an unknown "
-            "form, and those are read for boxes only. Use an ONNX export that has its decode tail."
+            f"{origin}: this is a {task!r} model, but its outputs ({listed}) are of a form that "
+            "is not read for that task. Use an ONNX export that has its decode tail."
         )
     return with_metadata(family_spec(family, size, head, (f"Outputs {listed}: {reading}.",)), metadata)
 
@@ -48,9 +49,8 @@ def spec_from_outputs(
 def _read_outputs(
     size: Size, shapes: Shapes, metadata: Metadata, hints: Hints, origin: str
 ) -> tuple[str, HeadSpec, str] | None:
-    if hints.family:
-        family_named(hints.family, origin)
-    extra = _extra_columns(size, shapes, metadata, hints, origin)
+    points = stated_points(metadata, hints, origin)
+    extra = _extra_columns(size, shapes, points, stated_task(metadata, hints, origin))
     maps = extra and extra.prototypes
     shapes = {name: shape for name, shape in shapes.items() if not (maps and name == maps.tensor)}
     (tensor, shape), *others = shapes.items()
@@ -60,13 +60,22 @@ def _read_outputs(
 
     grids = [grid for name, dims in shapes.items() if (grid := as_grid(name, dims, size))]
     if len(grids) == len(shapes) == len({grid.rows for grid in grids}) and grids[0].channels > 5:
-        return *raw_head(grids, size, hints, origin), "raw heads, with the spec's anchors"
+        return *raw_anchored_head(
+            grids, size, hints, points, {}, origin
+        ), "raw heads, with the spec's anchors"
     if fields := _efficient_nms_fields(shapes):
         head = _finished(*fields, classes, origin)
         return hints.family or "yolov8", head, "EfficientNMS's count, boxes, scores and classes"
     if others or len(shape) != 3:
         return None
 
+    is_detr = hints.family in _DETRS or metadata.get("head") == "RTDETRDecoder"
+    if is_detr and not extra:
+        return (
+            "rt-detr",
+            _queries(tensor, shape, size, classes, origin),
+            "queries as centre and size in fractions",
+        )
     arguments = literal(metadata, "args")
     selected = literal(metadata, "end2end") or (isinstance(arguments, dict) and arguments.get("nms"))
     width = 6 + (extra.channels if extra else 0)
@@ -80,11 +89,10 @@ def _read_outputs(
     return _read_table(tensor, shape, size, classes, extra, hints, origin)
 
 
-def _extra_columns(size: Size, shapes: Shapes, metadata: Metadata, hints: Hints, origin: str) -> Extra | None:
+def _extra_columns(size: Size, shapes: Shapes, points: Points | None, task: Task | None) -> Extra | None:
     """Prototypes speak for themselves. Keypoints and angles look like classes unless they are stated."""
-    task = stated_task(metadata, hints, origin)
-    if task == "pose" or (task is None and hints.kpt_shape):
-        return stated_keypoints(metadata, hints, origin)
+    if points:
+        return Extra(ExtraRule.POINTS_DECODED, points[0] * points[1], points[1])
     if task == "obb":
         return Extra(ExtraRule.ANGLE_RADIANS, 1)
     match sorted(shapes.items(), key=lambda output: len(output[1])):
@@ -106,12 +114,24 @@ def _efficient_nms_fields(shapes: Shapes) -> tuple[int, Field, Field, Field] | N
 def _finished(
     count: int, box: Field, score: Field, label: Field, classes: int | None, origin: str
 ) -> HeadSpec:
-    if classes is None:
-        raise ModelError(
-            f"{origin}: nothing says how many classes it has. Pass --names, or 'classes:' in --spec."
-        )
     level = Level(1, count, (1.0, 1.0), ((1.0, 1.0),), box, label, score)
-    return HeadSpec((level,), classes, BoxRule.CORNERS, ScoreRule.LABELLED, nms=False)
+    return HeadSpec((level,), stated_classes(classes, origin), BoxRule.CORNERS, ScoreRule.LABELLED, nms=False)
+
+
+def _queries(tensor: str, shape: Sequence[int], size: Size, classes: int | None, origin: str) -> HeadSpec:
+    """As Ultralytics gives them: a box, then a score and a class or, formerly, every class's score."""
+    _, count, width = shape
+    box, fifth, sixth = (Field(tensor, column, 0, 1, width) for column in (0, 4, 5))
+    if width == 6 and classes == 2:
+        raise ModelError(f"{origin}: with two classes, six columns can mean two things. Use its ONNX file.")
+    head = _finished(count, box, fifth, sixth, classes if width == 6 else width - 4, origin)
+    level = replace(head.levels[0], anchors_px=((float(size[1]), float(size[0])),))
+    if width != 6:
+        level, head = (
+            replace(level, classes=fifth, objectness=None),
+            replace(head, score_rule=ScoreRule.PRODUCT),
+        )
+    return replace(head, levels=(level,), box_rule=BoxRule.CENTRE_SIZE, queries=True)
 
 
 def _read_table(
@@ -124,8 +144,8 @@ def _read_table(
     origin: str,
 ) -> tuple[str, HeadSpec, str] | None:
     """One row for every box of every level. The number of rows tells one box a cell from three."""
-    pyramids = {sum((size[0] // s) * (size[1] // s) for s in strides): strides for strides in _PYRAMIDS[::-1]}
-    known = {*pyramids, *(3 * count for count in pyramids)}
+    strides = pyramids(size)
+    known = {*strides, *(3 * count for count in strides)}
     boxes_last = shape[2] in known if shape[1] in known or shape[2] in known else shape[2] > shape[1]
     count, width = (shape[2], shape[1]) if boxes_last else (shape[1], shape[2])
     values = width - (extra.channels if extra else 0)
@@ -141,10 +161,9 @@ def _read_table(
 
     family = hints.family
     if family is None:
-        three_a_cell = count in known and count not in pyramids
+        three_a_cell = count in known and count not in strides
         family = "yolov5" if three_a_cell else _anchor_free_family(values, classes, boxes_last, origin)
-    box_rule = family_named(family, origin).box_rule
-    first_class = 4 if box_rule is BoxRule.DISTANCES and family != "yolov6" else 5
+    box_rule, first_class = FAMILIES[family].box_rule, 4 + has_objectness(family)
     if values <= first_class or classes not in (None, values - first_class):
         raise ModelError(
             f"{origin}: as {family} it has {values - first_class} classes, not {classes or 'one or more'}. "
@@ -162,9 +181,9 @@ def _read_table(
         return Level(rows, columns, unit, (unit,), field(0), field(first_class), objectness, extra=rest)
 
     levels, reading = [level(0, 1, count, 1.0)], "decoded boxes as centre and size"
-    if box_rule is BoxRule.CELL_EXP and hints.layout != "decoded" and count in pyramids:
+    if box_rule is BoxRule.CELL_EXP and hints.layout != "decoded" and count in strides:
         levels, reading = [], "undecoded YOLOX boxes"
-        for stride in pyramids[count]:
+        for stride in strides[count]:
             first_box = sum(earlier.cells for earlier in levels)
             levels.append(level(first_box, size[0] // stride, size[1] // stride, float(stride)))
     else:

@@ -3,46 +3,94 @@
 from typing import Any, NamedTuple
 
 import onnx
+from msgspec.structs import replace
 
 from edge_yolo.core.settings import MAX_CANDIDATES
-from edge_yolo.models.onnx.network import Network, attributes, reads
+from edge_yolo.core.spec import ModelSpec
+from edge_yolo.models.layouts.families import FAMILIES
+from edge_yolo.models.onnx.network import CONVOLUTIONS, Network, attributes, reads
 
 _PICKING_OPS = ("TopK", "NonZero", "Compress")
 
 
 class BuiltInSelection(NamedTuple):
     dense: Network  # everything before the selection; its outputs are what the selection reads
-    kind: str | None  # the operator that decides, or None if the export has no selection
-    nms: bool
-    settings: dict[str, Any]  # the Settings fields that it fixes
+    kind: str | None = None  # the operator that decides, or None if the export has no selection
+    nms: bool = True
+    settings: dict[str, Any] = {}  # noqa: RUF012 - the Settings fields that it fixes
+    per_class: int | None = None  # the most boxes of each class
+    has_queries: bool = False  # a top-k within the network picks what its last layers work on, as in a DETR
+
+    @property
+    def is_runnable(self) -> bool:
+        """Other kinds of NMS are TensorRT's plugins."""
+        return self.kind is None or "NMS" not in self.kind
+
+    def as_defaults_of(self, spec: ModelSpec) -> ModelSpec:
+        spec = replace(spec, defaults=replace(spec.defaults, **self._settings_for(spec)))
+        fixed = ", ".join(f"{key} {value}" for key, value in self._settings_for(spec).items() if value)
+        kept = f", and leaves these defaults: {fixed}" if fixed else ""
+        return spec.noting(f"The built-in {self.kind} is cut{kept}.") if self.kind else spec
+
+    def _settings_for(self, spec: ModelSpec) -> dict[str, Any]:
+        if self.per_class is None:
+            return self.settings
+        most = min(self.per_class * spec.head.label_count, self.settings.get("max_det", MAX_CANDIDATES))
+        return {**self.settings, "max_det": most, "multi_label": not FAMILIES[spec.family].best_class_only}
 
 
-def split_selection(network: Network) -> BuiltInSelection:
+def split_selection(network: Network, at_best_class: bool = False) -> BuiltInSelection:
+    """With `at_best_class`, taking each box's best class is part of the selection too."""
+    inside = network.upstream(network.learned)
     pickers = [
         node
         for node in network.nodes
         if (node.op_type in _PICKING_OPS or _is_nms(node))
         and not network.pixel_dependent.isdisjoint(reads(node))
     ]
-    if not pickers:
-        return BuiltInSelection(network, None, True, {})
-    picked = network.downstream(name for node in pickers for name in node.output)
-    read = [name for node in network.nodes if not picked.isdisjoint(node.output) for name in reads(node)]
+    inner = [node for node in pickers if not inside.isdisjoint(node.output)]
+    # Some backbones route their attention by a top-k, but convolutions follow that.
+    convolved = network.upstream(
+        network.learned & {n.output[0] for n in network.nodes if n.op_type in CONVOLUTIONS}
+    )
+    has_queries = any(node.op_type == "TopK" and convolved.isdisjoint(node.output) for node in inner)
+    pickers = [node for node in pickers if inside.isdisjoint(node.output)]
+    reducers = [node for node in network.nodes if node.op_type in ("ArgMax", "ReduceMax") and at_best_class]
+    starts = [
+        name for node in (*pickers, *reducers) for name in node.output if name in network.pixel_dependent
+    ]
+    picked = network.downstream(set(starts) - inside)
+    if not picked:
+        return BuiltInSelection(network, has_queries=has_queries)
+    read = [
+        name
+        for node in network.nodes
+        if not picked.isdisjoint(node.output) and node.op_type != "Shape"
+        for name in reads(node)
+    ]
     frontier = [
         name
         for name in dict.fromkeys([*network.outputs, *read])
         if name not in picked and name in network.pixel_dependent
     ]
+    return _selection(network, pickers, picked, frontier)._replace(has_queries=has_queries)
+
+
+def _selection(
+    network: Network, pickers: list[onnx.NodeProto], picked: set[str], frontier: list[str]
+) -> BuiltInSelection:
     if logs := [
         node.output[0] for node in network.nodes if node.op_type == "Log" and node.output[0] in picked
     ]:
         return _rotated_nms(network, frontier, logs)
     dense = network.rebuilt(outputs=frontier)
+    if not pickers:
+        return BuiltInSelection(dense, settings={"multi_label": False})
     if nms := next(filter(_is_nms, pickers), None):
-        return BuiltInSelection(dense, nms.op_type, True, _nms_settings(network, nms, pickers))
+        return BuiltInSelection(dense, nms.op_type, True, *_nms_settings(network, nms, pickers))
     last = pickers[-1]
     if last.op_type != "TopK":  # a threshold alone leaves the duplicates in
-        return BuiltInSelection(dense, last.op_type, True, {})
+        return BuiltInSelection(dense, last.op_type)
     # The usual export picks the best boxes, then the best (box, class) pairs among them.
     one_label = len(pickers) == 1 and _ranks_best_class(network, last.input[0])
     settings = _valid(max_det=_scalar(network, last, 1)) | {"multi_label": not one_label}
@@ -92,7 +140,7 @@ def _labelled(network: Network) -> set[str]:
 
 
 def _ranks_best_class(network: Network, scores: str) -> bool:
-    makers = (network.producer.get(name) for name in network.upstream([scores]))
+    makers = (network.producer.get(name) for name in network.upstream([scores], stops=network.learned))
     return any(node is not None and node.op_type == "ReduceMax" for node in makers)
 
 
@@ -101,7 +149,10 @@ def _is_nms(node: onnx.NodeProto) -> bool:
     return node.op_type == "NonMaxSuppression" or "NMS" in node.op_type or any(map(_is_nms, inner))
 
 
-def _nms_settings(network: Network, nms: onnx.NodeProto, pickers: list[onnx.NodeProto]) -> dict[str, Any]:
+def _nms_settings(
+    network: Network, nms: onnx.NodeProto, pickers: list[onnx.NodeProto]
+) -> tuple[dict[str, Any], int | None]:
+    """The Settings fields, and any limit for each class."""
     if nms.op_type != "NonMaxSuppression":
         fields = attributes(nms)
         return _valid(
@@ -109,20 +160,23 @@ def _nms_settings(network: Network, nms: onnx.NodeProto, pickers: list[onnx.Node
             iou=fields.get("iou_threshold", fields.get("iouThreshold")),
             max_det=fields.get("max_output_boxes", fields.get("keepTopK")),
             agnostic=bool(fields.get("class_agnostic")),
-        )
-    conf, limits = _scalar(network, nms, 4), [_scalar(network, nms, 2)]
+        ), None
+    # The operator takes a row of scores for each class, and its limit is for each row.
+    one_row, most = _ranks_best_class(network, nms.input[1]), _scalar(network, nms, 2)
+    conf, limits = _scalar(network, nms, 4), [most if one_row else None]
     for picker in pickers:  # Ultralytics thresholds before its NMS, and slices after it
         test = network.producer.get(picker.input[0])
         if picker.op_type == "NonZero" and test is not None and test.op_type == "Greater":
             conf = _scalar(network, test, 1)
     limits += _row_limits(network, network.downstream(nms.output, through_shapes=False))
     # With one score a box, classes are kept apart only by shifting each box by its class id.
-    return _valid(
+    settings = _valid(
         conf=conf,
         iou=_scalar(network, nms, 3),
         max_det=min((limit for limit in limits if limit and limit > 0), default=None),
-        agnostic=_ranks_best_class(network, nms.input[1]) and nms.input[0] not in _labelled(network),
+        agnostic=one_row and nms.input[0] not in _labelled(network),
     )
+    return settings, None if one_row else most if most and most > 0 else MAX_CANDIDATES
 
 
 def _scalar(network: Network, node: onnx.NodeProto, position: int) -> Any:
@@ -130,9 +184,7 @@ def _scalar(network: Network, node: onnx.NodeProto, position: int) -> Any:
     name = node.input[position] if position < len(node.input) else ""
     if not name or name in network.downstream(network.inputs):
         return None
-    value = network.constant(name)
-    if value is None:
-        value = network.rebuilt(outputs=[name]).runner()({})[name]
+    value = network.evaluated(name)
     return value.item() if value.size == 1 else None
 
 

@@ -23,7 +23,7 @@ def freed(network: Network, shapes: Mapping[str, Shape], multiple: int) -> Freed
     """`shapes` are those of a run at the exported size, and the network's outputs are NCHW grids."""
     original = _Trial(network, shapes, multiple)
     as_it_is = original.freedoms()
-    if as_it_is.resizable and as_it_is.batchable:
+    if (as_it_is.resizable and as_it_is.batchable) or any(side % multiple for side in original.size):
         return as_it_is
     try:
         rewritten = _Trial(with_free_shapes(network, shapes, multiple), shapes, multiple)
@@ -59,7 +59,8 @@ class _Trial:
         # Odd multiples are the hardest to divide, and one cell is the least that a thin frame can need.
         sizes = [(rows * self._multiple, columns * self._multiple) for rows, columns in ((1, 7), (5, 3))]
         exported_batch = self._shapes[INPUT_NAME][0]
-        resizable = all(self.heads(_noise(exported_batch, size)) for size in sizes)
+        divides = not any(side % self._multiple for side in self.size)
+        resizable = divides and all(self.heads(_noise(exported_batch, size)) for size in sizes)
         pictures = _noise(3, sizes[1] if resizable else self.size)
         together = self.heads(pictures)
         last = together and {name: values[-1:] for name, values in together.items()}

@@ -41,7 +41,7 @@ def find_heads(network: Network, shapes: Mapping[str, Shape], size: Size) -> lis
         if name not in feeding_others:
             _, channels, rows, columns = shapes[name]
             levels.setdefault(stride, []).append(
-                Grid(_finished(network, shapes, name), channels, rows, columns)
+                Grid(_finished(network, shapes, name, stride), channels, rows, columns)
             )
     return [levels[stride] for stride in sorted(levels)]
 
@@ -74,14 +74,20 @@ def joined_heads(
     return joined
 
 
-def _finished(network: Network, shapes: Mapping[str, Shape], name: str) -> str:
+def _finished(network: Network, shapes: Mapping[str, Shape], name: str, stride: int) -> str:
     def per_channel(node: onnx.NodeProto) -> bool:
         others = [shapes[other] for other in node.input if other and other != name]
         return all(len(shape) < 2 or math.prod(shape[-2:]) == 1 for shape in others)
 
+    def into_pixels(node: onnx.NodeProto) -> bool:
+        factors = [network.constant(other) for other in node.input if node.op_type == "Mul"]
+        return any(factor is not None and (factor == stride).all() for factor in factors)
+
     while name not in network.outputs:
         users = [node for node in network.consumers[name] if node.op_type != "Shape"]
         if len(users) != 1 or users[0].op_type not in _FINISHING_OPS or not per_channel(users[0]):
+            break
+        if into_pixels(users[0]):  # the first step of decoding
             break
         name = users[0].output[0]
     return name

@@ -2,18 +2,21 @@
 
 import graphlib
 import os
+import shlex
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, numpy_helper
+from onnx.helper import make_node
 
 from edge_yolo.core.errors import ModelError
 from edge_yolo.core.files import read_bytes
 from edge_yolo.core.limits import MAX_FILE_BYTES
 from edge_yolo.models.model import INPUT_NAME
-from edge_yolo.models.onnx.network import Network, float_tensor, parts, reads, rewired
+from edge_yolo.models.onnx.network import Arrays, Network, declared_dims, float_tensor, parts, reads, rewired
 
 _OLDEST_OPSET = 11
 _IR_VERSIONS = 7, 10  # what every supported ONNX Runtime and TensorRT reads
@@ -27,7 +30,7 @@ def read_onnx(path: Path) -> tuple[onnx.ModelProto, bool]:
     except DecodeError:
         proto = onnx.ModelProto()
     if not (proto.graph.node and proto.graph.output and proto.opset_import):
-        raise ModelError(f"{path}: {_why_not_onnx(content)}")
+        raise ModelError(f"{path}: {_why_not_onnx(content, path)}")
     # protobuf hands over text that is not UTF-8 as bytes.
     if any(
         isinstance(getattr(part, key, ""), bytes) for part in parts(proto) for key in ("name", "dim_param")
@@ -49,9 +52,9 @@ def require_numbers(proto: onnx.ModelProto, origin: object) -> None:
             )
 
 
-def _why_not_onnx(content: bytes) -> str:
-    if content.startswith(b"PK"):
-        return "this is a PyTorch checkpoint or another archive, not ONNX. Export it with its trainer first."
+def _why_not_onnx(content: bytes, path: Path) -> str:
+    if content.startswith((b"PK", b"\x80\x02")):
+        return f"this is a PyTorch checkpoint or another archive, not ONNX. {_how_to_export(content, path)}"
     if content.startswith(b"version https://git-lfs"):
         return "this is a Git LFS pointer, not the ONNX file itself. Fetch that with 'git lfs pull'."
     if content.startswith(b"\x08"):
@@ -59,8 +62,23 @@ def _why_not_onnx(content: bytes) -> str:
     return "this is not an ONNX file. Pass an .onnx export, a TensorRT .engine or a Darknet .cfg."
 
 
-def normalised(proto: onnx.ModelProto, origin: object) -> tuple[Network, list[str]]:
-    """The same function with one float32 NCHW input, INPUT_NAME, and notes on what changed. Edits `proto`."""
+def _how_to_export(checkpoint: bytes, path: Path) -> str:
+    """A checkpoint names the modules that it was pickled from. It is searched as bytes, and never loaded."""
+    weights = shlex.quote(str(path))
+    ultralytics = f"yolo export model={weights} format=onnx"
+    if b"ultralytics.nn." in checkpoint:
+        return f"Export it, and pass the .onnx file that this writes: {ultralytics}"
+    if b"models.yolo\n" in checkpoint:
+        flags = "--grid" if b"SPPCSPC" in checkpoint or b"IDetect" in checkpoint else "--include onnx"
+        return f"Export it from its trainer's folder: python export.py --weights {weights} {flags}"
+    return f"Export it with its trainer. If that is Ultralytics: {ultralytics}"
+
+
+def normalised(proto: onnx.ModelProto, origin: object) -> tuple[Network, bool, list[str]]:
+    """The same function of one float32 NCHW input, INPUT_NAME; whether the file's is uint8; and notes.
+
+    Edits `proto`.
+    """
     notes = []
     if _widen_halves(proto.graph):
         notes.append("The file is FP16. It is widened to FP32, and each backend picks its own precision.")
@@ -72,37 +90,53 @@ def normalised(proto: onnx.ModelProto, origin: object) -> tuple[Network, list[st
     proto.ir_version = min(max(proto.ir_version, _IR_VERSIONS[0]), _IR_VERSIONS[1])
     network = Network(proto)
 
-    picture, dims = _picture_input(network, origin)
+    picture, sizes = _inputs(network, origin)
+    uint8, dims = picture.type.tensor_type.elem_type == TensorProto.UINT8, declared_dims(picture)
+    constants: Arrays = {"input:frame": np.array(0, np.int64)}
+    # With a size of 1 x 1 and a scale of 1, boxes come in fractions or in the network's own pixels.
+    for value in sizes:
+        kind = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
+        constants[value.name] = np.ones([dim or 1 for dim in declared_dims(value)], kind)
+        notes.append(f"The input {value.name!r} is taken for a size or a scale, and is fixed at 1.")
+
+    steps: list[tuple[str, list[str], dict[str, Any]]] = [("Cast", [], {"to": TensorProto.UINT8})] * uint8
+    unbatched, dims = len(dims) == 3, [1, *dims][-4:]
+    if dims[1] not in (1, 3) and dims[3] in (1, 3):
+        steps.append(("Transpose", [], {"perm": [0, 2, 3, 1]}))
+        dims = [dims[0], dims[3], dims[1], dims[2]]
+    steps += [("Gather", ["input:frame"], {})] * unbatched
+    nodes, fed = [], INPUT_NAME
+    for kind_of_node, operands, settings in steps:
+        nodes.append(make_node(kind_of_node, [fed, *operands], [fed := f"file:{kind_of_node}"], **settings))
 
     # Prefixes keep the exporter's names apart from the ones that our passes add.
     names = {name: f"_{name}" for name in network.producer if name == INPUT_NAME or name.startswith("head")}
-    nodes = []
-    if dims[1] != 3 and dims[3] == 3:
-        names[picture] = "images:nhwc"
-        nodes.append(onnx.helper.make_node("Transpose", [INPUT_NAME], ["images:nhwc"], perm=[0, 2, 3, 1]))
-        dims = [dims[0], 3, dims[1], dims[2]]
-    else:
-        names[picture] = INPUT_NAME
+    names[picture.name] = fed
     nodes += [rewired(node, names) for node in _in_running_order(network, origin)]
-    return network.rebuilt(
-        nodes,
-        [float_tensor(INPUT_NAME, [dims[0], 3, *dims[2:]])],
-        [names.get(name, name) for name in network.outputs],
-        {names.get(name, name): value for name, value in network.constant_nodes().items()},
-    ), notes
+    constants |= {names.get(name, name): value for name, value in network.constant_nodes().items()}
+    taken = float_tensor(INPUT_NAME, [dims[0], dims[1] or 3, *dims[2:]])
+    outputs = [names.get(name, name) for name in network.outputs]
+    network = network.rebuilt(nodes, [taken], outputs, constants)
+    if not network.inputs:
+        raise ModelError(
+            f"{origin}: its outputs do not depend on its input, so it is damaged. Export it again."
+        )
+    return network, uint8, notes
 
 
-def _picture_input(network: Network, origin: object) -> tuple[str, list[int | None]]:
-    """The one input's name and its four dimensions, of which None is a free one."""
+def _inputs(network: Network, origin: object) -> tuple[onnx.ValueInfoProto, list[onnx.ValueInfoProto]]:
+    """The picture, and any pairs of numbers beside it, such as the size that a DETR scales its boxes to."""
     inputs = [value for value in network.proto.graph.input if value.name not in network.initializers]
-    if len(inputs) == 1 and inputs[0].type.tensor_type.elem_type == TensorProto.FLOAT:
-        dims = [dim.dim_value if dim.dim_value > 0 else None for dim in inputs[0].type.tensor_type.shape.dim]
-        if len(dims) == 4 and (dims[1] in (3, None) or dims[3] == 3):
-            return inputs[0].name, dims
+    sizes = [value for value in inputs if declared_dims(value)[-1:] == [2] and len(declared_dims(value)) < 3]
+    match [value for value in inputs if value not in sizes]:
+        case [picture] if picture.type.tensor_type.elem_type in (TensorProto.FLOAT, TensorProto.UINT8):
+            dims = declared_dims(picture)
+            if len(dims) in (3, 4) and (dims[-3] in (1, 3, None) or dims[-1] in (1, 3)):
+                return picture, sizes
     taken = ", ".join(onnx.helper.printable_value_info(value) for value in inputs) or "nothing"
     raise ModelError(
-        f"{origin}: this is not a YOLO detector that edge-yolo knows: it takes {taken}, not one float "
-        "picture of 3 x height x width. Export a detection model with its trainer's defaults."
+        f"{origin}: this is not a YOLO detector that edge-yolo knows: it takes {taken}, not one float or "
+        "uint8 picture of 1 or 3 channels. Export a detection model with its trainer's defaults."
     )
 
 

@@ -1,5 +1,6 @@
 """A read-only view of an ONNX graph: who makes what, and parts of it to run."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -13,6 +14,10 @@ from edge_yolo.models.onnx.session import open_session, runtime_errors
 
 Arrays = dict[str, NDArray[Any]]
 Shape = tuple[int, ...]
+
+CONVOLUTIONS = ("Conv", "ConvInteger", "ConvTranspose", "QLinearConv")
+_PRODUCTS = (*CONVOLUTIONS, "Einsum", "Gemm", "MatMul", "MatMulInteger", "QLinearMatMul")
+_MOST_FIXED_WEIGHTS = 64  # decoding has small products of its own, such as the mean over DFL bins
 
 
 def reads(node: onnx.NodeProto) -> Iterator[str]:
@@ -40,6 +45,10 @@ def float_tensor(name: str, shape: Sequence[int | str | None] | None = None) -> 
     return onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
 
 
+def declared_dims(value: onnx.ValueInfoProto) -> list[int | None]:
+    return [dim.dim_value if dim.dim_value > 0 else None for dim in value.type.tensor_type.shape.dim]
+
+
 class Network:
     """The nodes must be in running order, as ONNX requires."""
 
@@ -59,8 +68,18 @@ class Network:
     def opset(self) -> int:
         return next((int(o.version) for o in self.proto.opset_import if o.domain in ("", "ai.onnx")), 0)
 
+    @property
+    def input_dims(self) -> list[int | None]:
+        """Of the first input. None is a free one."""
+        return declared_dims(self.proto.graph.input[0])
+
     def constant(self, name: str) -> NDArray[Any] | None:
         return onnx.numpy_helper.to_array(self.initializers[name]) if name in self.initializers else None
+
+    def evaluated(self, name: str) -> NDArray[Any]:
+        """A tensor that does not depend on the input."""
+        value = self.constant(name)
+        return self.rebuilt(outputs=[name]).runner()({})[name] if value is None else value
 
     def constant_nodes(self) -> Arrays:
         """The tensors of Constant nodes, for `rebuilt` to turn into initializers."""
@@ -92,6 +111,16 @@ class Network:
         """Tensors whose values, not only whose shapes, follow the input."""
         return self.downstream(self.inputs, through_shapes=False)
 
+    @cached_property
+    def learned(self) -> set[str]:
+        """The results of layers that have trained weights."""
+        large = (name for name, t in self.initializers.items() if math.prod(t.dims) > _MOST_FIXED_WEIGHTS)
+        weights = self.downstream(large, through_shapes=False) - self.pixel_dependent
+        products = (node for node in self.nodes if node.op_type in _PRODUCTS)
+        return {
+            node.output[0] for node in products if not weights.isdisjoint(node.input)
+        } & self.pixel_dependent
+
     def rebuilt(
         self,
         nodes: Iterable[onnx.NodeProto] | None = None,
@@ -121,14 +150,15 @@ class Network:
         tensors += [onnx.numpy_helper.from_array(a, name) for name, a in constants.items() if name in needed]
         used_inputs = [value for value in new_inputs if value.name in needed]
         domains = {"", "ai.onnx", *(node.domain for node in kept)}
-        return Network(
-            onnx.helper.make_model(
-                onnx.helper.make_graph(kept[::-1], "network", used_inputs, new_outputs, tensors),
-                ir_version=self.proto.ir_version,
-                opset_imports=[opset for opset in self.proto.opset_import if opset.domain in domains],
-                producer_name="edge-yolo",
-            )
+        proto = onnx.helper.make_model(
+            onnx.helper.make_graph(kept[::-1], "network", used_inputs, new_outputs),
+            ir_version=self.proto.ir_version,
+            opset_imports=[opset for opset in self.proto.opset_import if opset.domain in domains],
+            producer_name="edge-yolo",
         )
+        for tensor in tensors:  # `extend` and `make_model` would each copy the weights again
+            proto.graph.initializer.add().CopyFrom(tensor)
+        return Network(proto)
 
     def runner(self) -> Callable[[Mapping[str, NDArray[Any]]], Arrays]:
         """Runs the graph as written, with no optimiser between us and it. Spare feeds are ignored."""

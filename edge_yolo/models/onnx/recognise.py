@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from edge_yolo.core.head import BoxRule, ExtraRule, HeadSpec, Prototypes, ScoreRule
 from edge_yolo.core.spec import Size
 from edge_yolo.models.layouts.families import FAMILIES, Anchors, Family
-from edge_yolo.models.layouts.grids import Grid, anchored_head, branched_heads
+from edge_yolo.models.layouts.grids import Grid, anchored_head, branched_heads, measured_from
 from edge_yolo.models.layouts.hints import Hints
 from edge_yolo.models.layouts.metadata import Metadata
 from edge_yolo.models.layouts.tasks import possible_extras, with_extra
@@ -44,6 +44,11 @@ def recognise(
 def _branched(levels: Sequence[Sequence[Grid]], size: Size, maps: Prototypes | None) -> Iterator[HeadSpec]:
     """Plain heads first; then each branch in turn is taken for the extra one."""
     yield from branched_heads(levels, size)
+    for head in branched_heads(levels, size):
+        if head.box_rule is BoxRule.DISTANCES:
+            yield (from_corners := measured_from(head, 0.0))
+            if head.class_channels > 1:  # DAMO-YOLO's last class channel is never read
+                yield replace(from_corners, class_channels=head.class_channels - 1)
     for width in dict.fromkeys(grid.channels for grid in levels[0]):
         for chosen in product(*([grid for grid in level if grid.channels == width] for level in levels)):
             others = [[grid for grid in level if grid not in chosen] for level in levels]
@@ -94,12 +99,19 @@ def _centre_x(boxes_xyxy: Floats) -> Floats:
     return (boxes_xyxy[:, 0] + boxes_xyxy[:, 2]) / np.float32(2)
 
 
-def family_of(head: HeadSpec, trunk: Network, metadata: Metadata, hints: Hints) -> str:
+def claimed_family(head: HeadSpec, metadata: Metadata, hints: Hints) -> str | None:
     """The spec's or the metadata's word is taken only for a family that has this very head."""
     described = re.search(r"yolov?\d+", str(metadata.get("description", "")).lower())
     for claim in (hints.family, described and described[0]):
         if claim and claim in FAMILIES and FAMILIES[claim].box_rule is head.box_rule:
             return claim
+    return None
+
+
+def family_of(head: HeadSpec, trunk: Network, metadata: Metadata, hints: Hints) -> str:
+    """Unless one is claimed, a guess from the layers. It decides only what is assumed of the input."""
+    if claim := claimed_family(head, metadata, hints):
+        return claim
     if head.box_rule is BoxRule.CELL_EXP:
         return "yolox"
     if head.box_rule is BoxRule.ANCHOR_EXP:
@@ -111,6 +123,11 @@ def family_of(head: HeadSpec, trunk: Network, metadata: Metadata, hints: Hints) 
     if head.box_rule is BoxRule.ANCHOR_SQUARE:
         pools = (attributes(node) for node in trunk.nodes if node.op_type == "MaxPool")
         return "yolov7" if any(pool.get("strides") == [2, 2] for pool in pools) else "yolov5"
+    from_corners = head.levels[0].centre_gain == 0
+    if head.bins == 8 and len(head.levels) > 3:
+        return "nanodet-plus" if from_corners else "picodet"
+    if from_corners and head.bins in (1, 8, 17):
+        return "rtmdet" if head.bins == 1 else "damo-yolo"
     attends = any(node.op_type == "Softmax" for node in trunk.nodes)
     if head.bins == 1:
         return "yolo26" if attends or not head.nms else "yolov6"

@@ -1,6 +1,7 @@
 """An exporter's decode tail, run on its own with heads of our choosing, and compared with our decoder."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import product
 
 import numpy as np
 import onnx
@@ -24,9 +25,16 @@ class Tail:
     """Random heads make a far harder test than a picture, on which nearly every score is zero."""
 
     def __init__(
-        self, dense: Network, grids: Sequence[Grid], shapes: Mapping[str, Shape], size: Size
+        self,
+        dense: Network,
+        grids: Sequence[Grid],
+        shapes: Mapping[str, Shape],
+        size: Size,
+        file_size: Size | None,
     ) -> None:
-        self._size = size
+        """`file_size` is that of an input which the file resized, and in whose pixels it may give boxes."""
+        extents = (size, (1, 1), *filter(None, [file_size]))
+        self._units = [np.divide(size[::-1] * 2, extent[::-1] * 2, dtype=np.float32) for extent in extents]
         self._shapes = {grid.tensor: shapes[grid.tensor] for grid in grids}
         self._picture = {INPUT_NAME: np.zeros(shapes[INPUT_NAME], np.float32)}
         inputs = [
@@ -42,13 +50,43 @@ class Tail:
         self._results = self._run(self._picture | heads)
         self._tables_by_count: dict[int, list[Floats]] = {}
 
-    def is_rearrangement(self) -> bool:
-        """Whether the outputs hold the heads' own values, or their sigmoids, in some order."""
-        given = np.sort(np.concatenate([values.ravel() for values in self._heads.values()]))
-        found = np.sort(np.concatenate([values[0].ravel() for values in self._results.values()]))
-        return len(given) == len(found) and any(
-            np.allclose(found, form, atol=_SCORE_TOLERANCE) for form in (given, sigmoid(given))
+    def activated_channels(self) -> dict[str, list[bool]] | None:
+        """If the outputs hold every head's own values or their sigmoids: which channels are the latter.
+
+        Each channel is filled with a number of its own, and so can be followed wherever it is moved.
+        """
+        ends = np.cumsum([dims[1] for dims in self._shapes.values()])
+        marks = dict(
+            zip(
+                self._shapes,
+                np.split(np.linspace(-2, -0.1, ends[-1], dtype=np.float32), ends[:-1]),
+                strict=True,
+            )
         )
+        heads = {
+            name: np.broadcast_to(marks[name][:, None, None], dims).copy()
+            for name, dims in self._shapes.items()
+        }
+        found = np.sort(np.concatenate([v.ravel() for v in self._run(self._picture | heads).values()]))
+        activated = {}
+        for name, (batch, _, rows, columns) in self._shapes.items():
+            as_it_is, squashed = (
+                np.searchsorted(found, form + 1e-6) - np.searchsorted(found, form - 1e-6)
+                >= batch * rows * columns
+                for form in (marks[name], sigmoid(marks[name]))
+            )
+            if not (as_it_is | squashed).all():
+                return None
+            activated[name] = (squashed & ~as_it_is).tolist()
+        return activated
+
+    def leaves_scoring(self, head: HeadSpec) -> bool:
+        """Whether the outputs hold objectness and class scores apart, for their reader to combine."""
+        if not head.levels[0].objectness:
+            return False
+        apart = np.hstack([self._raw(head, "objectness", 1), self._raw(head, "classes", head.class_channels)])
+        tables = self._random_tables(head.box_count)
+        return _among(sigmoid(apart), (table[:, -apart.shape[1] :] for table in tables))
 
     def has_table(self, box_count: int) -> bool:
         return bool(self._random_tables(box_count))
@@ -153,10 +191,11 @@ class Tail:
     def _box_readings(self, tables: Iterable[Floats]) -> Iterator[Floats]:
         for table in tables:
             if table.shape[1] >= 4:
-                for units in (np.ones(4, np.float32), np.array(self._size[::-1] * 2, np.float32)):
-                    boxes = table[:, :4] * units
-                    yield boxes
-                    yield np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
+                for order, units in product(([0, 1, 2, 3], [1, 0, 3, 2]), self._units):
+                    place, other = np.hsplit(table[:, order] * units, 2)
+                    yield np.hstack([place, other])
+                    yield np.hstack([place - other / 2, place + other / 2])
+                    yield np.hstack([place, place + other])
 
 
 def _among(ours: Floats, tables: Iterator[Floats]) -> bool:

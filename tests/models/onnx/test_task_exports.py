@@ -8,7 +8,7 @@ from edge_yolo import Detector, InputError
 from edge_yolo.backends.cpu.rewrites import plan_for_cpu
 from edge_yolo.inspection import describe, describe_as_yaml
 from edge_yolo.models.layouts.hints import Hints, gather_hints
-from edge_yolo.models.layouts.whole import TAIL_KEPT
+from edge_yolo.models.onnx.uncut import TAIL_KEPT
 from edge_yolo.models.prepare import prepare
 from tests.backends.backends import picture
 from tests.matching import assert_same_shapes, partners, pooled_iou, rows_of
