@@ -43,9 +43,9 @@ def test_a_failed_conversion_changes_no_file(tmp_path, edge_yolo):
     content = weights.read_bytes()
     out.write_text("earlier")
     for arguments, cause in (
-        ((cfg, weights, "-o", weights, "--force"), "must end in .onnx"),
+        ((cfg, weights, "-o", weights), "must end in .onnx"),
         ((weights, cfg, "-o", out), "the .cfg first"),
-        ((cfg, cfg, "-o", out), "too short"),
+        ((cfg, cfg, "-o", out, "--force"), "too short"),
     ):
         outcome = edge_yolo("convert", *arguments)
         assert outcome.status == 2
