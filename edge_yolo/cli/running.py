@@ -9,9 +9,10 @@ from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from edge_yolo.cli.output import counted, printable
-from edge_yolo.core.errors import EdgeYoloError
+from edge_yolo.core.errors import EdgeYoloError, InputError
 from edge_yolo.core.log import log
 from edge_yolo.core.settings import MAX_CANDIDATES
+from edge_yolo.media.sources import OnError
 from edge_yolo.service.pipeline import Pipeline
 from edge_yolo.streaming.result import Result
 
@@ -22,7 +23,10 @@ class Outcome(NamedTuple):
     signalled: bool
 
 
-def run_to_end(pipeline: Pipeline, progress: Callable[[int], None] | None = None) -> Outcome:
+def run_to_end(
+    pipeline: Pipeline, progress: Callable[[int], None] | None = None, on_fault: OnError | None = None
+) -> Outcome:
+    """`on_fault` is told of each camera and sink that is not healthy at the end."""
     started_s, done, objects, warned = time.perf_counter(), 0, 0, set[str]()
     with _stopped_by_signals(pipeline) as signals, pipeline:
         for done, result in enumerate(pipeline, 1):
@@ -30,10 +34,23 @@ def run_to_end(pipeline: Pipeline, progress: Callable[[int], None] | None = None
             objects += len(result.detections)
             if progress:
                 progress(done)
+    if on_fault:
+        _report_faults(pipeline, bool(signals), on_fault)
     seconds, dropped = time.perf_counter() - started_s, sum(lane.feed.dropped for lane in pipeline.lanes)
     summary = f"{counted(objects, 'detection')} in {counted(done, 'frame')}"
     summary += f", {seconds:.1f} s ({done / seconds:.1f} frames/s)"
     return Outcome(summary + (f", {dropped} dropped for newer ones" if dropped else ""), done, bool(signals))
+
+
+def _report_faults(pipeline: Pipeline, signalled: bool, on_fault: OnError) -> None:
+    """A signal is how cameras end, so it is no failure that one was down then. A sink has lost results."""
+    silent = {lane.feed.name for lane in pipeline.lanes if not lane.feed.captured}
+    for fault in pipeline.faults:
+        if fault.kind == "sink":
+            on_fault(InputError(f"{fault.name} was failing at the end: {fault.cause}."))
+        elif not signalled:
+            what = "no frame came" if fault.name in silent else "it was down at the end"
+            on_fault(InputError(f"{fault.name}: {what}: {fault.cause}."))
 
 
 def _warn_of_limits(result: Result, warned: set[str]) -> None:

@@ -1,7 +1,7 @@
 """A pipeline's keys: a model, its cameras and their sinks."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
@@ -58,7 +58,19 @@ class CameraConfig(_CameraKeys, frozen=True, kw_only=True):
     model: Text | None = None
 
 
-class VideoConfig(_Section, frozen=True, kw_only=True):
+class _Encoded(_Section, frozen=True, kw_only=True):
+    height: Annotated[int, Meta(ge=16, le=8640)] | None = None
+    fps: Annotated[float, Meta(gt=0, le=1000)] | None = None
+    encoder: Literal["auto", "software"] = "auto"
+
+
+class StreamConfig(_Encoded, frozen=True, kw_only=True):
+    url: Text
+    username: str | None = None
+    password: str | None = None
+
+
+class VideoConfig(_Encoded, frozen=True, kw_only=True):
     folder: Text
     segment_s: Annotated[float, Meta(ge=1, le=86400)] = SEGMENT_S
     keep: Count | None = None
@@ -72,6 +84,8 @@ class MqttConfig(_Section, frozen=True, kw_only=True):
     ca: Text | None = None
     cert: Text | None = None
     key: Text | None = None
+    detections: bool = True
+    homeassistant: bool = False
 
 
 class ServeConfig(_Section, frozen=True, kw_only=True):

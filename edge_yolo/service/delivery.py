@@ -9,27 +9,37 @@ from typing import Any
 from edge_yolo.core.errors import require_extra
 from edge_yolo.core.log import log
 from edge_yolo.core.outputs import STDOUT
-from edge_yolo.service.config import SinksConfig, given
+from edge_yolo.service.config import TLS_FILES, SinksConfig, given
 from edge_yolo.service.document import Document
 from edge_yolo.service.health import CameraHealth, Fault
 from edge_yolo.service.sinks.sink import JsonSink, Outlet, Sink, Site
 from edge_yolo.streaming.result import Result
 
-_MAIN_KEYS = {"video": "video.folder", "serve": "serve.address"}  # where a sink's fault is shown in the file
+# Where a sink's fault is shown in the file.
+_MAIN_KEYS = {
+    "video": "video.folder",
+    "events": "events.folder",
+    "stream": "stream.url",
+    "serve": "serve.address",
+}
 
 
 def make_sink(key: str, config: Any, inputs: Sequence[Path], service: bool) -> Sink:
     """Checks its keys, and takes no port or file. A `service` outlives a file that cannot be written."""
     if key == "json":
-        return JsonSink(config, inputs, append=True, persistent=service)
+        return JsonSink(config, append=True)
     if key == "video":
         from edge_yolo.service.sinks.video import VideoSink
 
         return VideoSink(Path(config.folder), config.segment_s, config.keep, inputs, service)
     if key == "mqtt":
-        from edge_yolo.service.sinks.mqtt import Broker, MqttSink
+        from edge_yolo.service.sinks.mqtt_broker import Broker
 
-        return MqttSink(Broker.parse(**given(config)))
+        broker = Broker.parse(**given(config, ("url", "username", "password", "device", *TLS_FILES)))
+        require_extra("mqtt", "MQTT", "paho.mqtt.client")
+        from edge_yolo.service.sinks.mqtt import MqttSink
+
+        return MqttSink(broker, config.detections, config.homeassistant)
     from edge_yolo.service.page.access import Access
 
     access = Access.parse(str(config.address), config.token, config.hosts)
@@ -72,7 +82,9 @@ class Delivery:
         for key in sorted(wanted.keys() - kept):
             with document.at(f"sinks.{_MAIN_KEYS.get(key, key)}"):
                 made[key] = make_sink(key, *wanted[key])
-        with self._lock, ExitStack() as undo:
+        with self._lock, ExitStack() as after, ExitStack() as undo:
+            if made or self._configs.keys() - kept:
+                after.callback(self._tell_sinks)
             while self._extra:
                 self._open(object(), self._extra.pop(0))
             for key in self._configs.keys() - kept:  # first, since its successor may want its port or file
@@ -84,15 +96,12 @@ class Delivery:
                 undo.callback(self._close, [key])
             undo.pop_all()
             self._configs = wanted
-            self._set_persistence()
 
     def watch(self, site: Site) -> None:
         with self._lock:
             self._cameras.watch(site.feeds, site.cameras)
             self._site = site._replace(faults=self.faults)
-            for sink in self._sinks.values():
-                sink.watch(self._site)
-            self._set_persistence()
+            self._tell_sinks()
 
     def add(self, result: Result) -> Result:
         """Gives the result as the sinks got it."""
@@ -123,8 +132,14 @@ class Delivery:
             if outlet.dropped:
                 log.warning("%s missed %d results.", outlet.name, outlet.dropped)
 
-    def _set_persistence(self) -> None:
-        """With cameras, each sink fails alone. A run that only prints ends with its reader."""
+    def _tell_sinks(self) -> None:
+        if (site := self._site) is None:
+            return
+        for sink in self._sinks.values():
+            site = sink.offer(site)
+        for sink in self._sinks.values():
+            sink.watch(site)
+        # With cameras, each sink fails alone. A run that only prints ends with its reader.
         for key, (config, _, service) in self._configs.items():
             only_prints = config == STDOUT and len(self._configs) == 1
             for outlet in self._sinks[key].outlets if key in self._sinks else ():
@@ -134,8 +149,6 @@ class Delivery:
         if self._opens:
             sink.open(self._stopping)
             self._sinks[key] = sink
-            if self._site:
-                sink.watch(self._site)
 
     def _close(self, keys: Sequence[object]) -> list[Outlet[Any]]:
         sinks = [self._sinks.pop(key) for key in keys if key in self._sinks]

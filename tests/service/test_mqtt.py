@@ -1,40 +1,23 @@
 import json
 import signal
+import socket
 import threading
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
 
-from edge_yolo.service.sinks.mqtt import Broker, MqttSink
+from edge_yolo.service import health
+from edge_yolo.service.sinks.mqtt_broker import Broker
 from tests.clips import save_clip
-from tests.servers import until
+from tests.servers import fetch, until
+from tests.service.brokers import broker_with, listen
 from tests.squares import picture
-from tests.streaming.doubles import PASSWORD_PIECES, bgr, site_of
+from tests.streaming.doubles import PASSWORD_PIECES, HandFeed, bgr, boxes, result, site_of
 
 pytestmark = pytest.mark.servers
 
 DETECT = ("detect", "m.onnx", "--backend", "cpu")
-
-
-def listen(rig, broker):
-    """Payloads by topic, as they arrive. It follows the broker through a restart."""
-    from paho.mqtt.client import CallbackAPIVersion, Client
-
-    heard, client = {}, Client(CallbackAPIVersion.VERSION2)
-    if broker.password:
-        client.username_pw_set("fleet", broker.password)
-    if broker.certificate:
-        client.tls_set(str(broker.certificate))
-    client.on_connect = lambda *_: client.subscribe("#", 1)
-    client.on_subscribe = lambda *_: heard.setdefault("subscribed", [])
-    client.on_message = lambda _, __, message: heard.setdefault(message.topic, []).append(
-        message.payload.decode()
-    )
-    client.connect("127.0.0.1", broker.port)
-    client.loop_start()
-    rig.keep(SimpleNamespace(close=lambda: (client.disconnect(), client.loop_stop())))
-    until(lambda: heard)
-    return heard
 
 
 def test_a_file_arrives_in_full_over_tls_and_ends_with_a_goodbye(rig, edge_yolo):
@@ -94,24 +77,158 @@ def test_a_service_outlasts_its_broker_and_leaves_a_will(rig):
     product.process.send_signal(signal.SIGCONT)
     until(lambda: "green" in str(heard.get(f"{root}/yard-1/events")), "The event from during the outage")
     camera.kill()
-    until(lambda: json.loads(heard[f"{root}/yard-1/state"][-1])["state"] == "down")
+    until(lambda: "down" in [json.loads(at)["state"] for at in heard.get(f"{root}/yard-1/state", ())[-1:]])
     product.process.kill()
     until(lambda: heard[f"{root}/status"] == ["online", "offline"])
 
 
+def sink_for(rig, url, feed=None, **options):
+    from edge_yolo.service.sinks.mqtt import MqttSink
+
+    sink = MqttSink(Broker.parse(url, device="d1"), **options)
+    rig.keep(SimpleNamespace(close=lambda: [outlet.end() for outlet in sink.outlets]))
+    rig.keep(sink).open(threading.Event())
+    sink.watch(site_of(feed or HandFeed("cam")))
+    return sink
+
+
+def happening(label, **more):
+    return result(boxes(), timestamp=1e9, camera="cam", events=[{"type": "enter", "label": label}], **more)
+
+
+def labels(heard):
+    return [json.loads(payload)["label"] for payload in heard.get("edge-yolo/d1/cam/events", ())]
+
+
 def test_a_state_that_was_never_confirmed_does_not_replace_a_later_one(rig):
-    broker = rig.broker().start()
-    sink = rig.keep(MqttSink(Broker.parse(broker.url, device="d1")))
-    sink.open(threading.Event())
-    sink.watch(site_of(SimpleNamespace(name="yard")))
-    until(sink._connected.is_set)
+    broker, feed = rig.broker().start(), HandFeed("cam")
+    feed.is_camera, feed.state = True, "connecting"
+    sink = sink_for(rig, broker.url, feed)
+    until(lambda: sink.outlets[0].working and not sink._has_work())
     broker.freeze()
-    sink._announce("yard", "up", "")
+    feed.state = "up"
+    until(sink._has_work)
     broker.kill()
-    until(lambda: not sink._connected.is_set())
-    sink._announce("yard", "down", "")
+    until(lambda: not sink.outlets[0].working)
+    feed.state = "down"
     heard = listen(rig, broker.start())
-    until(sink._connected.is_set)
-    sink._publish(("after", "", 1))
-    until(lambda: "after" in heard)
-    assert json.loads(heard["edge-yolo/d1/yard/state"][-1])["state"] == "down"
+    until(lambda: sink.outlets[0].working and not sink._has_work())
+    sink.add(happening("last"))
+    until(lambda: labels(heard))
+    assert json.loads(heard["edge-yolo/d1/cam/state"][-1])["state"] == "down"
+
+
+def test_a_broker_that_is_away_is_the_same_fault_everywhere(rig):
+    broker = rig.broker()
+    product = rig.product(
+        "detect", "m.onnx", "--backend", "cpu", "demo://live?fps=2", "--mqtt", broker.url, "--serve", 0
+    )
+
+    def verdicts():
+        status, metrics = json.loads(fetch(f"{product.url}/status")[1]), fetch(f"{product.url}/metrics")[1]
+        code, body = fetch(f"{product.url}/healthz")
+        row = status["sinks"][0]
+        flags = [row["working"], status["ok"], code == 200, b"edge_yolo_healthy 1.0" in metrics]
+        return {*flags, b'sink_up{sink="MQTT"} 1' in metrics, "MQTT" not in json.loads(body)["faults"]}, row[
+            "cause"
+        ]
+
+    until(lambda: "cannot be reached" in verdicts()[1])
+    assert verdicts()[0] == {False}
+    broker.start()
+    until(lambda: verdicts() == ({True}, None))
+    broker.kill()
+    until(lambda: verdicts()[0] == {False})
+    assert product.stop() == 2
+    assert "MQTT was failing at the end" in product.log
+
+
+def test_another_run_on_the_device_does_not_mark_it_offline(rig, edge_yolo):
+    broker, status = rig.broker().start(), "edge-yolo/d1/status"
+    heard, url = listen(rig, broker), f"{broker.url}?device=d1"
+    running = sink_for(rig, broker.url)
+    until(lambda: heard.get(status))
+    assert edge_yolo(*DETECT, "demo://", "--duration", 0.3, "--mqtt", url).status == 0
+    running.add(happening("later"))
+    until(lambda: labels(heard))
+    assert heard[status] == ["online", "online"]
+
+    killed = rig.product(*DETECT, "demo://live?fps=1", "--mqtt", url)
+    until(lambda: len(heard[status]) == 3)
+    killed.process.kill()
+    until(lambda: heard[status][3:] == ["offline", "online"])
+    running.close()
+    until(lambda: heard[status][5:] == ["offline"])
+
+
+@pytest.mark.parametrize("limit", ["max_packet_size 1000", "message_size_limit 1000"])
+def test_a_message_over_the_limit_is_named_and_blocks_no_other(rig, limit):
+    broker = broker_with(rig, limit)
+    heard, sink = listen(rig, broker), sink_for(rig, broker.url, detections=False)
+    for label in ("first", "x" * 2000, "last"):
+        sink.add(happening(label))
+    until(lambda: labels(heard) == ["first", "last"])
+    outlet = sink.outlets[1]
+    assert outlet.dropped == 1
+    assert all(word in outlet.fault.cause for word in ("cam/events", "bytes", "limit"))
+
+
+@pytest.mark.parametrize("limit", ["retain_available false", "max_qos 0"])
+def test_a_broker_without_retain_or_qos_gets_everything(rig, edge_yolo, limit):
+    broker = broker_with(rig, limit)
+    heard = listen(rig, broker)
+    assert edge_yolo(*DETECT, "demo://", "--duration", 0.1, "--mqtt", f"{broker.url}?device=d1").status == 0
+    until(lambda: heard.get("edge-yolo/d1/status") == ["online", "offline"])
+    assert len(heard["edge-yolo/d1/files/detections"]) == 3
+
+
+def test_what_an_acl_denies_is_a_fault_until_it_is_allowed(rig, monkeypatch):
+    monkeypatch.setattr(health, "HOLD_S", 0)
+    acl = rig.folder / "acl"
+    acl.write_text("topic edge-yolo/d1/status\ntopic edge-yolo/d1/cam/events\n")
+    broker = broker_with(rig, f"acl_file {acl}")
+    heard, sink = listen(rig, broker), sink_for(rig, broker.url)
+    results, events = sink.outlets
+    for count in (1, 2):
+        sink.add(happening("allowed"))
+        until(lambda count=count: results.dropped == count == len(labels(heard)))
+    assert "cam/detections: the broker refused it (Not authorized)" in results.fault.cause
+    assert events.working
+    acl.write_text("topic #\n")
+    broker._process.send_signal(signal.SIGHUP)
+    until(lambda: sink.add(happening("allowed")) or results.working)
+
+
+@pytest.mark.parametrize("answer", [b"\x20\x02\x00\x01", b""], ids=["refuses", "hangs up"])
+def test_a_broker_that_lacks_mqtt_5_is_spoken_to_in_3(rig, answer):
+    """Mosquitto speaks both, so a relay in front of it turns version 5 away as an old broker would."""
+    broker, relay = broker_with(rig, "max_packet_size 1000"), rig.keep(socket.create_server(("127.0.0.1", 0)))
+
+    def copy(source, target):
+        with suppress(OSError), source:
+            while piece := source.recv(4096):
+                target.sendall(piece)
+        with suppress(OSError):
+            target.shutdown(socket.SHUT_RDWR)
+
+    def serve():
+        with suppress(OSError):
+            while client := relay.accept()[0]:
+                if b"MQTT\x05" in client.recv(64, socket.MSG_PEEK):
+                    with client:
+                        client.recv(4096)
+                        client.sendall(answer)
+                    continue
+                inner = socket.create_connection(("127.0.0.1", broker.port))
+                for ends in ((client, inner), (inner, client)):
+                    threading.Thread(target=copy, args=ends, daemon=True).start()
+
+    threading.Thread(target=serve, daemon=True).start()
+    heard, sink = (
+        listen(rig, broker),
+        sink_for(rig, f"mqtt://127.0.0.1:{relay.getsockname()[1]}", detections=False),
+    )
+    for label in ("first", "x" * 2000, "last"):
+        sink.add(happening(label))
+    until(lambda: labels(heard) == ["first", "last"])
+    assert "hangs up at a message of 2," in sink.outlets[1].fault.cause

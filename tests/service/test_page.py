@@ -1,6 +1,7 @@
 import base64
 import json
 import os
+import socket
 import threading
 from types import SimpleNamespace
 
@@ -76,6 +77,29 @@ def test_every_address_refuses_a_foreign_host_and_a_wrong_token(page):
         assert [fetch(address, Authorization=given)[0] for given in ("", wrong, "Basic ?", "Bearer")] == [
             401
         ] * 4
+
+
+def test_silent_connections_are_capped_and_closed_and_the_page_still_answers(page, rig, monkeypatch, caplog):
+    from edge_yolo.service.page import connections
+
+    def closed(client):
+        try:
+            return not client.recv(1, socket.MSG_DONTWAIT)
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
+
+    url = page()[1]
+    address = "127.0.0.1", int(url.rpartition(":")[2])
+    clients = [rig.keep(socket.create_connection(address)) for _ in range(connections.MAX_CONNECTIONS + 20)]
+    clients[-1].sendall(b"GET / HTTP/1.1\r\nHost: loc")
+    assert fetch(f"{url}/status")[0] == 200
+    assert all(map(closed, clients[:20]))
+    with socket.create_connection(address) as confused:
+        confused.sendall(b"\x16\x03\x01 not HTTP\r\n\r\n")
+        assert b" 400 " in confused.recv(100)
+    monkeypatch.setattr(connections, "IDLE_S", 0.2)
+    until(lambda: all(map(closed, clients)))
+    assert not [record for record in caplog.records if record.exc_info]
 
 
 def test_a_port_in_use_is_told_before_any_work(page, edge_yolo):

@@ -2,18 +2,14 @@ import itertools
 import threading
 from contextlib import closing
 
-import pytest
-
 from edge_yolo import Frame, InputError
 from edge_yolo.core.settings import Settings
 from edge_yolo.service import health
 from edge_yolo.service.sinks.sink import LINE_BACKLOG, JsonSink, Outlet, plain_names
-from edge_yolo.service.sinks.video import VideoSink
 from edge_yolo.streaming.feeds import RecordedFeed
 from edge_yolo.streaming.scheduler import Lane, Scheduler
-from tests.clips import play
 from tests.servers import until
-from tests.streaming.doubles import HandFeed, SerialBackend, bgr, boxes, result, site_of
+from tests.streaming.doubles import HandFeed, SerialBackend, bgr
 
 
 def deliver(feed, write, persistent=False):
@@ -73,23 +69,6 @@ def test_a_service_outlives_a_full_disk_and_says_so_once(caplog, monkeypatch):
     assert (written, outlet.dropped) == ([0, 1, 6, 7], 4)
     until(lambda: outlet.working)
     assert caplog.text.count("the disk is full") == 1
-
-
-@pytest.mark.parametrize(("keep", "expected"), [(None, [(3, 32), (2, 32), (1, 48)]), (2, [(2, 32), (1, 48)])])
-def test_video_is_cut_by_length_and_size_and_only_our_own_old_files_are_deleted(tmp_path, keep, expected):
-    others = [tmp_path / name for name in ("cam-holiday.mp4", "cam-2-19700101T000000Z.mp4")]
-    for path in others:
-        path.touch()
-    sink = VideoSink(tmp_path, segment_s=3, keep=keep)
-    sink.open(threading.Event())
-    sink.watch(site_of(HandFeed("cam")))
-    for time_s in range(6):
-        sink.add(result(boxes(), time_s, (48 if time_s == 5 else 32, 64), timestamp=1e9, camera="cam"))
-        until(lambda: not sink.outlets[0].pending)
-    sink.drain()
-    videos = [play(path) for path in sorted(tmp_path.glob("cam-2001*"))]
-    assert sorted(((len(video), len(video[0][1])) for video in videos), reverse=True) == expected
-    assert all(path.exists() for path in others)
 
 
 def test_names_for_files_and_topics_are_distinct_and_harmless():

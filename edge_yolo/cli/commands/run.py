@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from edge_yolo.cli.options import DurationFlag
+from edge_yolo.cli.options import DurationFlag, ForceFlag
 from edge_yolo.cli.output import Failures, print_result
 from edge_yolo.core.outputs import STDOUT
 
@@ -21,6 +21,7 @@ def command(
     check: Annotated[
         bool, Option("--check", help="Load the file and its model, list the cameras, and stop.")
     ] = False,
+    force: ForceFlag = False,
 ) -> None:
     """Run cameras as a long-lived service, until SIGTERM or Ctrl-C. SIGHUP reloads the file."""
     from edge_yolo.cli.running import reloaded_on_hangup, run_to_end
@@ -29,12 +30,18 @@ def command(
     from edge_yolo.service.pipeline import Pipeline
 
     failures = Failures()
-    how = {"on_error": failures, "duration_s": duration, "default_json": STDOUT, "check": check}
+    how = {
+        "on_error": failures,
+        "duration_s": duration,
+        "default_json": STDOUT,
+        "check": check,
+        "force": force,
+    }
     with reloaded_on_hangup(lambda: Pipeline.open(Document.read(pipeline), **how)) as opened, opened:
         if check:
             print_result("\n".join(map(_describe, opened.lanes)))
         else:
-            log.info("%s", run_to_end(opened).summary)
+            log.info("%s", run_to_end(opened, on_fault=failures).summary)
     failures.exit_if_any()
 
 

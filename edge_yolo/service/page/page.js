@@ -84,13 +84,16 @@ function showCamera(camera, number) {
 function show(status) {
   const total = status.cameras.length;
   const up = status.cameras.filter((camera) => camera.state === "up").length;
-  const anyDown = status.cameras.some((camera) => camera.state === "down");
   document.title = `${status.device} \u00b7 edge-yolo`;
   document.getElementById("device").textContent = status.device;
   document.getElementById("about").textContent =
     [status.model, status.backend, `running for ${lasting(status.uptime_s)}`].join(" \u00b7 ");
-  const state = anyDown ? "down" : up === total ? "up" : "connecting";
-  setPill(document.getElementById("summary"), state, `${up} of ${total} live`);
+  const count = status.faults.length;
+  const verdict = status.ok ? "" : `, ${count} ${count === 1 ? "fault" : "faults"}`;
+  setPill(document.getElementById("summary"), status.ok ? "up" : "down", `${up} of ${total} live${verdict}`);
+  document.getElementById("faults").replaceChildren(
+    ...status.faults.map((fault) => chip(`${fault.name}: ${fault.cause}`, `for ${lasting(fault.for_s)}`, "failing")),
+  );
   for (const card of cards.splice(total)) card.remove();
   status.cameras.forEach(showCamera);
   document.getElementById("sinks").replaceChildren(...status.sinks.map((sink) => {

@@ -5,6 +5,7 @@ import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from importlib.resources import files
 from typing import Any
 
@@ -15,6 +16,7 @@ from aiohttp.typedefs import Handler
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.log import log
 from edge_yolo.service.page.access import Access
+from edge_yolo.service.page.connections import Connections, server_log
 from edge_yolo.service.page.dashboard import Dashboard
 from edge_yolo.service.sinks.sink import Sink, Site
 from edge_yolo.streaming.result import Result
@@ -79,8 +81,11 @@ class PageSink(Sink):
         self._loop.close()
 
     async def _serve(self) -> None:
+        connections = Connections()
+
         @web.middleware
         async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+            connections.answering(request)
             response = refusal if (refusal := self._refusal(request)) is not None else await handler(request)
             response.headers.update(_HEADERS)
             return response
@@ -91,10 +96,15 @@ class PageSink(Sink):
         app.add_routes(
             [web.get("/healthz", self._health), web.get(r"/cameras/{number:\d{1,4}}.jpg", self._picture)]
         )
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+        runner = web.AppRunner(app, access_log=None, logger=server_log, shutdown_timeout=0.1)
         await runner.setup()
-        await web.SockSite(runner, self._socket).start()
+        assert runner.server
+        serving = asyncio.gather(connections.accept(self._socket, runner.server), connections.close_idle())
         await self._closing.wait()
+        serving.cancel()
+        with suppress(asyncio.CancelledError):
+            await serving
+        self._socket.close()
         await runner.cleanup()
 
     def _refusal(self, request: web.Request) -> web.Response | None:

@@ -7,23 +7,24 @@ import time
 import unicodedata
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from edge_yolo.core.addresses import masked
-from edge_yolo.core.detections import Detections
 from edge_yolo.core.errors import EdgeYoloError
-from edge_yolo.core.frame import Frame
 from edge_yolo.core.log import log
-from edge_yolo.core.outputs import LineOutput, refuse_media_name, refuse_overwriting
+from edge_yolo.core.outputs import LineOutput
 from edge_yolo.service.config import CameraConfig
 from edge_yolo.service.health import STUCK_S, Fault, Health
 from edge_yolo.streaming.feeds import Feed
 from edge_yolo.streaming.result import Result
 
+if TYPE_CHECKING:
+    from edge_yolo.service.events.journal import EventJournal
+    from edge_yolo.service.events.reader import EventReader
+
 _Item = TypeVar("_Item")
 
-_POLL_S = 0.05
+_POLL_S, _IDLE_S = 0.05, 0.2
 _BACKLOG = "backlog"  # a key of Health
 
 
@@ -39,11 +40,13 @@ class Outlet(Generic[_Item]):
         grace_s: float = 0.4,
         persistent: bool = False,
         thinning: bool = False,
+        idle: Callable[[], object] | None = None,
     ) -> None:
         """`finish` runs after the last item. Once the run is stopping, all that is left gets `grace_s`.
 
         A `persistent` outlet goes on after a failure to write, as a service must when its disk fills.
         Skipping items for want of time is a fault, unless the outlet is `thinning`, as video may be.
+        `idle` runs whenever no item has come for a moment.
         """
         self.name, self.dropped, self.health = name, 0, Health(name)
         self.failure: Exception | None = None
@@ -53,7 +56,7 @@ class Outlet(Generic[_Item]):
         self._changed = threading.Condition()
         self._ending = self._busy = self._raised = False
         self.persistent, self._thinning, self._busy_since_s = persistent, thinning, 0.0
-        self._deadline_s = float("inf")
+        self._idle, self._deadline_s = idle, float("inf")
         self._thread = threading.Thread(target=self._run, name="edge-yolo-output", daemon=True)
 
     @property
@@ -120,13 +123,13 @@ class Outlet(Generic[_Item]):
         while not self.failure:
             with self._changed:
                 self._busy = False
-                self._changed.wait_for(lambda: self._queue or self._ending)
-                if not self._queue:
+                self._changed.wait_for(lambda: self._queue or self._ending, _IDLE_S if self._idle else None)
+                if self._ending and not self._queue:
                     break
-                self._busy_since_s = time.monotonic()
-                item, self._busy = self._queue.popleft(), True
+                items = [self._queue.popleft()] if self._queue else []
+                self._busy_since_s, self._busy = time.monotonic(), bool(items)
                 self._changed.notify_all()
-            self._attempt(self._write, item)
+            self._attempt(self._write if items or not self._idle else self._idle, *items)
         self._attempt(self._finish)
 
     def _attempt(self, action: Callable[..., object], *item: _Item) -> None:
@@ -166,6 +169,8 @@ class Site(NamedTuple):
     backend: str
     outlets: Callable[[], Sequence[Outlet[Any]]]  # of every sink
     faults: Callable[[], list[Fault]] = list  # of every camera and sink
+    events: "EventReader | None" = None  # with the events sink
+    outbox: "EventJournal | None" = None  # with it too: where MQTT takes its events from
 
 
 class Sink:
@@ -178,6 +183,10 @@ class Sink:
         self._stopping = stopping
         for outlet in self.outlets:
             outlet.start(stopping)
+
+    def offer(self, site: Site) -> Site:
+        """The site, with whatever this sink has for the others."""
+        return site
 
     def watch(self, site: Site) -> None:
         """Called before the first result, and again after each change to the pipeline."""
@@ -205,15 +214,11 @@ class JsonSink(Sink):
     def __init__(
         self,
         destination: str,
-        inputs: Sequence[Path] = (),
         append: bool = False,
-        persistent: bool = False,
         line: Callable[[Result], str | None] = Result.to_json,
     ) -> None:
-        refuse_overwriting([destination], inputs)
-        refuse_media_name("json:" if append else "--json", destination, "FILE.jsonl")
-        self._output, self._line = LineOutput(destination, append), line
-        self.outlets = [Outlet("JSON", self._output.write, LINE_BACKLOG, persistent=persistent)]
+        self._output, self._line = LineOutput(destination, "log" if append else "lines"), line
+        self.outlets = [Outlet("JSON", self._output.write, LINE_BACKLOG)]
 
     def add(self, result: Result) -> None:
         if line := self._line(result):
@@ -221,20 +226,6 @@ class JsonSink(Sink):
 
     def close(self) -> None:
         self._output.close()
-
-
-class CopySink(Sink):
-    """An annotated copy of each image and video file that the feed called `camera` reads."""
-
-    def __init__(
-        self, camera: str, add: Callable[[Frame, Detections], None], finish: Callable[[], None]
-    ) -> None:
-        self._camera = camera
-        self.outlets = [Outlet("saving", lambda found: add(*found), FRAME_BACKLOG, finish, VIDEO_FINISH_S)]
-
-    def add(self, result: Result) -> None:
-        if result.camera == self._camera:
-            self.outlets[0].put((result.frame, result.detections), lambda: True)
 
 
 def plain_names(cameras: Iterable[str]) -> dict[str, str]:

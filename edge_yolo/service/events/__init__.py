@@ -1,0 +1,1 @@
+"""The event store: a folder with an SQLite file of events and totals, and their snapshots and clips."""

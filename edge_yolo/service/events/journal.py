@@ -1,0 +1,187 @@
+"""Writing a store. Events wait in memory until `save` commits them, in one transaction with their totals."""
+
+import itertools
+import json
+import sqlite3
+import threading
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack, closing, suppress
+from datetime import time as TimeOfDay
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from edge_yolo.core.errors import InputError
+from edge_yolo.core.files import file_identity, require_writable, unwritable
+from edge_yolo.service.events.database import FILE_NAME, connect, explained
+from edge_yolo.service.events.reader import Record
+from edge_yolo.service.events.totals import Totals
+
+MAX_UNSAVED = 100_000  # while the disk is full
+_BATCH = 200
+
+
+class EventJournal:
+    """One thread calls `record`, one `save` and `delete`, and one the methods that serve MQTT."""
+
+    def __init__(self, folder: Path, reset: TimeOfDay | None = None) -> None:
+        self.folder = folder
+        self.forwarding = False  # whether new events are owed to an MQTT broker
+        self.dropped = 0
+        self._lock = threading.Lock()
+        self._unsaved: dict[int, Record] = {}  # by number
+        self._sent: list[int] = []  # since the last save
+        self._totals_changed, self._failing = True, False
+        self._open()
+        with ExitStack() as on_failure, explained(folder, "read"):
+            on_failure.callback(self.close)
+            self._load(reset)
+            on_failure.pop_all()
+
+    @property
+    def unsaved(self) -> int:
+        return len(self._unsaved)
+
+    def record(
+        self, camera: str, events: Iterable[Record], lines: Iterable[str], now: float
+    ) -> dict[str, Any]:
+        """Never waits for the disk. Gives the totals of these lines, with these events counted."""
+        with self._lock:
+            self._totals_changed |= self._totals.reset_if_due(now)
+            for event in events:
+                if event["type"] == "cross":
+                    self._totals.add((camera, event["line"], event["label"], event["direction"]))
+                    self._totals_changed = True
+                if len(self._unsaved) >= MAX_UNSAVED:
+                    self.dropped += 1
+                    continue
+                number = next(self._numbers)
+                self._unsaved[number] = event
+                if self.forwarding:
+                    self._unsent[number] = None
+            return {line: self._totals.of_line(camera, line) for line in lines}
+
+    def save(self) -> bool:
+        """Whether there was anything to save. After an InputError, all of it still waits."""
+        self._failing, was_failing = True, self._failing
+        if file_identity(self.folder / FILE_NAME) != self._identity:  # SQLite would write on, to no file
+            self.close()
+            self._open()
+            self._totals_changed = True
+        self._failing = was_failing
+        with self._lock:
+            events = [(number, event, number in self._unsent) for number, event in self._unsaved.items()]
+            sent, totals_changed, self._totals_changed = list(self._sent), self._totals_changed, False
+            totals = (dict(self._totals.counts), self._totals.since) if totals_changed else None
+        if not (events or sent or totals):
+            return False
+        try:
+            with explained(self.folder, "written"):
+                self._commit(events, sent, totals)
+        except InputError:
+            with self._lock:
+                self._failing, self._totals_changed = True, self._totals_changed or totals_changed
+            raise
+        with self._lock:
+            self._failing = False
+            del self._sent[: len(sent)]
+            for number, *_ in events:
+                del self._unsaved[number]
+        return True
+
+    def close(self) -> None:
+        with suppress(sqlite3.Error):  # one plain file, which a user who may not write here can read
+            self._database.execute("PRAGMA busy_timeout = 100")
+            if file_identity(self.folder / FILE_NAME) == self._identity:
+                self._database.execute("PRAGMA journal_mode = DELETE")
+        self._database.close()
+        self._writer_lock.release()
+
+    @property
+    def newest_unsent(self) -> int:
+        with self._lock:
+            return next(reversed(self._unsent), 0)
+
+    def unsent(self, after: int) -> list[tuple[int, Record]]:
+        """The next events that the broker is owed. They come from the disk, unless that is failing."""
+        with self._lock:
+            numbers = list(itertools.islice((number for number in self._unsent if number > after), _BATCH))
+            saved = [number for number in numbers if number not in self._unsaved]
+            if not saved:
+                return [(number, self._unsaved[number]) for number in numbers if self._failing]
+        query = f"SELECT number, record FROM events WHERE number IN ({', '.join(map(str, saved))}) ORDER BY 1"
+        try:
+            with closing(connect(self.folder)) as database:
+                found = {number: json.loads(text) for number, text in database.execute(query)}
+        except (sqlite3.Error, InputError):  # `save` meets the same fault, and reports it
+            return []
+        for number in set(saved) - found.keys():
+            self.mark_sent(number)
+        return list(found.items())
+
+    def mark_sent(self, number: int) -> None:
+        with self._lock:
+            self._unsent.pop(number, None)
+            self._sent.append(number)
+
+    def _open(self) -> None:
+        require_writable(self.folder)
+        self._writer_lock = FileLock(self.folder / ".lock", timeout=0, thread_local=False)
+        with ExitStack() as on_failure, explained(self.folder, "opened"):
+            try:
+                on_failure.enter_context(self._writer_lock)
+            except Timeout:
+                raise InputError(
+                    f"{self.folder}: another pipeline is storing events here. Give each a folder of its own."
+                ) from None
+            except OSError as error:
+                raise unwritable(self.folder, error) from None
+            self._database = connect(self.folder, writing=True)
+            self._identity = file_identity(self.folder / FILE_NAME)
+            on_failure.pop_all()
+
+    def _load(self, reset: TimeOfDay | None) -> None:
+        run, now = self._database.execute, time.time()
+        (last,) = run("SELECT max(seq) FROM sqlite_sequence").fetchone()
+        self._numbers = itertools.count((last or 0) + 1)
+        self._unsent = {
+            number: None for (number,) in run("SELECT number FROM events WHERE unsent ORDER BY 1")
+        }
+        (since,) = run("SELECT value FROM facts WHERE name = 'totals_since'").fetchone() or [now]
+        self._totals = totals = Totals({row[:4]: row[4] for row in run("SELECT * FROM totals")}, since, reset)
+        if totals.reset_if_due(now):  # there are such events if `reset` is new
+            crossings = (
+                "SELECT camera, place, label, direction FROM events WHERE type = 'cross' AND timestamp >= ?"
+            )
+            totals.counts.update(run(crossings, [totals.since]))
+
+    def _commit(
+        self,
+        events: Iterable[tuple[int, Record, bool]],
+        sent: Iterable[int],
+        totals: tuple[Mapping[Any, int], float] | None,
+    ) -> None:
+        database = self._database
+        database.execute("PRAGMA journal_mode = WAL")  # here, so that a store on a full disk still opens
+        database.execute("PRAGMA synchronous = FULL")
+        with database:
+            database.executemany(
+                "INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                itertools.starmap(_row, events),
+            )
+            database.executemany(
+                "UPDATE events SET unsent = 0 WHERE number = ?", ([number] for number in sent)
+            )
+            if totals:
+                database.execute("DELETE FROM totals")
+                rows = ((*crossing, count) for crossing, count in totals[0].items())
+                database.executemany("INSERT INTO totals VALUES (?, ?, ?, ?, ?)", rows)
+                database.execute("REPLACE INTO facts VALUES ('totals_since', ?)", [totals[1]])
+
+
+def _row(number: int, event: Record, unsent: bool) -> tuple[object, ...]:
+    place = event["line"] if "line" in event else event["zone"]
+    columns = event["id"], event["timestamp"], event["source"], event["type"], place, event.get("direction")
+    return number, *columns, event["label"], unsent, json.dumps(event)
