@@ -24,6 +24,7 @@ COMMANDS = (
     "convert",
     "detect",
     "run",
+    "events",
     "eval",
     "anchors",
     "profile",

@@ -1,5 +1,6 @@
 """A pipeline's keys: a model, its cameras and their sinks."""
 
+from datetime import datetime, time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -8,6 +9,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from edge_yolo.core.addresses import SCHEME
+from edge_yolo.core.errors import InputError
 from edge_yolo.core.names import BUILT_IN_NAMES
 from edge_yolo.core.options import OPTIONS, THRESHOLDS
 from edge_yolo.core.outputs import STDOUT
@@ -55,6 +57,7 @@ class CameraConfig(_CameraKeys, frozen=True, kw_only=True):
     username: str | None = None
     password: str | None = None
     timeout_s: Annotated[float, Meta(ge=0.5, le=3600)] = TIMEOUT_S
+    transport: Literal["tcp", "udp"] | None = None
     model: Text | None = None
 
 
@@ -88,6 +91,27 @@ class MqttConfig(_Section, frozen=True, kw_only=True):
     homeassistant: bool = False
 
 
+class ClipConfig(_Section, frozen=True, kw_only=True):
+    before_s: Annotated[float, Meta(ge=0, le=60)] = 5.0
+    after_s: Annotated[float, Meta(ge=0, le=60)] = 5.0
+
+
+class EventsConfig(_Section, frozen=True, kw_only=True):
+    folder: Text
+    snapshot: bool = True
+    clip: bool | ClipConfig = True
+    keep_days: Annotated[float, Meta(gt=0, le=1e5)] | None = None
+    max_gb: Annotated[float, Meta(gt=0, le=1e9)] | None = None
+    reset: str | None = None
+
+    @property
+    def reset_time(self) -> time | None:
+        try:
+            return None if self.reset is None else datetime.strptime(self.reset, "%H:%M").time()
+        except ValueError:
+            raise InputError("write a time of day from 00:00 to 23:59, such as '04:30'.") from None
+
+
 class ServeConfig(_Section, frozen=True, kw_only=True):
     address: Text | int
     token: Text | None = None
@@ -97,6 +121,7 @@ class ServeConfig(_Section, frozen=True, kw_only=True):
 class SinksConfig(_Section, frozen=True, kw_only=True):
     json: Text | None = None
     video: VideoConfig | None = None
+    events: EventsConfig | None = None
     mqtt: MqttConfig | None = None
     serve: ServeConfig | None = None
 
@@ -128,6 +153,8 @@ def read_config(document: Document) -> Config:
         _require_distinct(document, f"{key}.lines", [line.name for line in camera.lines])
         if camera.track is False and (camera.zones or camera.lines):
             raise document.error(f"{key}.track", "zones and lines need tracking. Leave this key out.")
+    with document.at("sinks.events.reset"):
+        _ = config.sinks.events and config.sinks.events.reset_time
     resolved: Config = _resolved(config, document.path.parent if document.path else Path())
     return resolved
 

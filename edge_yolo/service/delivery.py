@@ -32,6 +32,10 @@ def make_sink(key: str, config: Any, inputs: Sequence[Path], service: bool) -> S
         from edge_yolo.service.sinks.video import VideoSink
 
         return VideoSink(Path(config.folder), config.segment_s, config.keep, inputs, service)
+    if key == "events":
+        from edge_yolo.service.events.sink import EventSink
+
+        return EventSink(config)
     if key == "mqtt":
         from edge_yolo.service.sinks.mqtt_broker import Broker
 

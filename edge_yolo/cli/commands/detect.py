@@ -103,12 +103,9 @@ def command(
     # A bar would be torn apart by results on the same terminal.
     scrolling = sys.stdout.isatty() and (STDOUT in (json, csv) or listed)
     with pipeline, progress_bar("frames", shown=not scrolling and not cameras) as report:
-        summary, frames, signalled = run_to_end(pipeline, lambda done: report(done, total))
+        summary, frames, signalled = run_to_end(pipeline, lambda done: report(done, total), failures)
     if signalled and files:
         raise KeyboardInterrupt  # a signal is how cameras end, but it leaves files half done
-    for feed in cameras:
-        if not feed.captured and not signalled:
-            failures(InputError(f"{feed.name}: no frame came: {feed.reason or 'no answer yet'}."))
     if frames:
         summary += f", saved in {printable(str(save))}" if save else ""
         summary += f"; {counted(failures.count, 'source')} failed" if failures.count else ""

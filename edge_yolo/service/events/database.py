@@ -23,6 +23,7 @@ CREATE TABLE events (
     direction TEXT,
     label TEXT NOT NULL,
     unsent INTEGER NOT NULL,                   -- 1 until the MQTT broker has it
+    stored_s REAL NOT NULL,                    -- by retention's clock, which setting the date does not move
     record TEXT NOT NULL                       -- the whole event, as JSON
 );
 CREATE INDEX events_by_time ON events (timestamp);

@@ -11,6 +11,7 @@ from datetime import time as TimeOfDay
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from filelock import FileLock, Timeout
 
 from edge_yolo.core.errors import InputError
@@ -18,16 +19,18 @@ from edge_yolo.core.files import file_identity, require_writable, unwritable
 from edge_yolo.service.events.database import FILE_NAME, connect, explained
 from edge_yolo.service.events.reader import Record
 from edge_yolo.service.events.totals import Totals
+from edge_yolo.service.retention import Clocks, Limits, clocks_after
 
 MAX_UNSAVED = 100_000  # while the disk is full
-_BATCH = 200
+_BATCH = 500
+_NOTE_TIME_S = 600.0
 
 
 class EventJournal:
-    """One thread calls `record`, one `save` and `delete`, and one the methods that serve MQTT."""
+    """One thread calls `record`, one `save` and `tidy`, and one the methods that serve MQTT."""
 
-    def __init__(self, folder: Path, reset: TimeOfDay | None = None) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, reset: TimeOfDay | None, limits: Limits) -> None:
+        self.folder, self._limits = folder, limits
         self.forwarding = False  # whether new events are owed to an MQTT broker
         self.dropped = 0
         self._lock = threading.Lock()
@@ -91,6 +94,30 @@ class EventJournal:
                 del self._unsaved[number]
         return True
 
+    def tidy(self) -> None:
+        """Delete a few of the oldest events, if they are past the limits. The totals stay as they are."""
+        limits, now_s, run = self._limits, self._clock_s(), self._database.execute
+        with explained(self.folder, "written"):
+            (size_bytes,) = run(
+                "SELECT (page_count - freelist_count) * page_size"
+                " FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+            ).fetchone()
+            oldest_s = now_s - limits.days * 86400 if limits.days else float("-inf")
+            too_large = limits.size_bytes and size_bytes > limits.size_bytes
+            # An event that the broker is owed outlives its days.
+            query = f"SELECT number, stored_s, unsent FROM events ORDER BY 1 LIMIT {_BATCH}"
+            past = [
+                number
+                for number, stored_s, unsent in run(query)
+                if too_large or (stored_s < oldest_s and not (unsent and self.forwarding))
+            ]
+            if past or (limits.days and now_s - self._noted_s > _NOTE_TIME_S):
+                self._commit(deleted=past)
+        with self._lock:
+            for number in past:
+                self.dropped += self.forwarding and number in self._unsent
+                self._unsent.pop(number, None)
+
     def close(self) -> None:
         with suppress(sqlite3.Error):  # one plain file, which a user who may not write here can read
             self._database.execute("PRAGMA busy_timeout = 100")
@@ -149,7 +176,9 @@ class EventJournal:
         self._unsent = {
             number: None for (number,) in run("SELECT number FROM events WHERE unsent ORDER BY 1")
         }
-        (since,) = run("SELECT value FROM facts WHERE name = 'totals_since'").fetchone() or [now]
+        facts = dict(run("SELECT name, value FROM facts"))
+        self._clocks: Clocks | None = msgspec.json.decode(facts.get("clocks", "null"), type=Clocks | None)
+        since, self._noted_s = facts.get("totals_since", now), float("-inf")
         self._totals = totals = Totals({row[:4]: row[4] for row in run("SELECT * FROM totals")}, since, reset)
         if totals.reset_if_due(now):  # there are such events if `reset` is new
             crossings = (
@@ -157,31 +186,42 @@ class EventJournal:
             )
             totals.counts.update(run(crossings, [totals.since]))
 
+    def _clock_s(self) -> float:
+        self._clocks = clocks = clocks_after(self._clocks, self._limits.days)
+        return clocks.own_s
+
     def _commit(
         self,
-        events: Iterable[tuple[int, Record, bool]],
-        sent: Iterable[int],
-        totals: tuple[Mapping[Any, int], float] | None,
+        events: Iterable[tuple[int, Record, bool]] = (),
+        sent: Iterable[int] = (),
+        totals: tuple[Mapping[Any, int], float] | None = None,
+        deleted: Iterable[int] = (),
     ) -> None:
-        database = self._database
+        database, now_s = self._database, self._clock_s()
         database.execute("PRAGMA journal_mode = WAL")  # here, so that a store on a full disk still opens
         database.execute("PRAGMA synchronous = FULL")
+        database.execute("PRAGMA wal_autocheckpoint = 100")  # pages
         with database:
             database.executemany(
-                "INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                itertools.starmap(_row, events),
+                "INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                (_row(*at, now_s) for at in events),
             )
             database.executemany(
                 "UPDATE events SET unsent = 0 WHERE number = ?", ([number] for number in sent)
+            )
+            database.executemany("DELETE FROM events WHERE number = ?", ([number] for number in deleted))
+            database.execute(
+                "REPLACE INTO facts VALUES ('clocks', ?)", [msgspec.json.encode(self._clocks).decode()]
             )
             if totals:
                 database.execute("DELETE FROM totals")
                 rows = ((*crossing, count) for crossing, count in totals[0].items())
                 database.executemany("INSERT INTO totals VALUES (?, ?, ?, ?, ?)", rows)
                 database.execute("REPLACE INTO facts VALUES ('totals_since', ?)", [totals[1]])
+        self._noted_s = now_s
 
 
-def _row(number: int, event: Record, unsent: bool) -> tuple[object, ...]:
+def _row(number: int, event: Record, unsent: bool, stored_s: float) -> tuple[object, ...]:
     place = event["line"] if "line" in event else event["zone"]
     columns = event["id"], event["timestamp"], event["source"], event["type"], place, event.get("direction")
-    return number, *columns, event["label"], unsent, json.dumps(event)
+    return number, *columns, event["label"], unsent, stored_s, json.dumps(event)

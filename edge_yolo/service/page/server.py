@@ -7,9 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from importlib.resources import files
-from typing import Any
 
-import cv2
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
@@ -18,6 +16,7 @@ from edge_yolo.core.log import log
 from edge_yolo.service.page.access import Access
 from edge_yolo.service.page.connections import Connections, server_log
 from edge_yolo.service.page.dashboard import Dashboard
+from edge_yolo.service.pictures import small_jpeg
 from edge_yolo.service.sinks.sink import Sink, Site
 from edge_yolo.streaming.result import Result
 
@@ -33,7 +32,6 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 _PICTURE_S = 1 / 15  # however many people watch, a camera's picture is drawn no more often than this
-_LONGEST_SIDE = 1280
 
 
 class PageSink(Sink):
@@ -155,7 +153,4 @@ class PageSink(Sink):
 
 
 def _jpeg(result: Result) -> bytes:
-    picture: Any = result.draw()
-    if (scale := _LONGEST_SIDE / max(picture.shape)) < 1:
-        picture = cv2.resize(picture, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
-    return cv2.imencode(".jpg", picture, (cv2.IMWRITE_JPEG_QUALITY, 82))[1].tobytes()
+    return small_jpeg(result.draw())

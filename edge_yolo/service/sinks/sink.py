@@ -129,10 +129,11 @@ class Outlet(Generic[_Item]):
                 items = [self._queue.popleft()] if self._queue else []
                 self._busy_since_s, self._busy = time.monotonic(), bool(items)
                 self._changed.notify_all()
-            self._attempt(self._write if items or not self._idle else self._idle, *items)
-        self._attempt(self._finish)
+            self.attempt(self._write if items or not self._idle else self._idle, *items)
+        self.attempt(self._finish)
 
-    def _attempt(self, action: Callable[..., object], *item: _Item) -> None:
+    def attempt(self, action: Callable[..., object], *item: object) -> None:
+        """On the outlet's own thread. A failure loses the item, and is the outlet's fault."""
         try:
             action(*item)
         except Exception as error:
