@@ -83,9 +83,6 @@ def cached(
     return result
 
 
-remembered = cached
-
-
 def write_with_checksum(path: Path, content: bytes) -> None:
     """The checksum goes last, where the loader of a shared library ignores it."""
     write_whole(path, content + _checksum(content))
