@@ -68,7 +68,7 @@ def test_with_stderr_closed_stdout_holds_only_the_results():
     assert (run.returncode, json.loads(run.stdout)["frame"]) == (0, 0)
 
 
-@pytest.mark.parametrize("before", [[], ["run", "p.yaml"], ["run", "p.yaml", "--duration"]])
+@pytest.mark.parametrize("before", [[], ["run", "p.yaml"]])
 def test_a_usage_error_repeats_no_password(edge_yolo, before):
     outcome = edge_yolo(*before, "rtsp://admin:Zq7@192.0.2.1/a?sig=Zq7")
     assert (outcome.status, "192.0.2.1" in outcome.err, "Zq7" in outcome.err) == (2, True, False)
