@@ -58,17 +58,19 @@ def play(path):
         ]
 
 
+def encoder_parameters(codec, parameters):
+    quiet = f"{parameters}:log-level=none:pools=none:ctu=16"
+    return {"libx264": {"x264-params": parameters}, "libx265": {"x265-params": quiet}}.get(codec, {})
+
+
 def save_numbered(path, count=90, rate=30, codec="libx264", **options):
     """Frames that say their own numbers, with a key frame every 15 and B-frames between."""
     parameters = "keyint=15:min-keyint=15:scenecut=0:bframes=3:b-adapt=0"
-    tuning = {
-        "libx264": {"x264-params": parameters},
-        "libx265": {"x265-params": f"{parameters}:log-level=none:pools=none"},
-    }
     with av.open(f"file:{path}", "w", container_options=options) as clip:
-        stream = clip.add_stream(codec, rate=rate, options=tuning.get(codec, {}))
-        stream.height, stream.width = numbered(0).shape[:2]
-        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        stream = clip.add_stream(codec, rate=rate, options=encoder_parameters(codec, parameters))
+        context = stream.codec_context
+        context.height, context.width = numbered(0).shape[:2]
+        context.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         for number in range(count):
             clip.mux(stream.encode(av.VideoFrame.from_ndarray(numbered(number), "bgr24")))
         clip.mux(stream.encode(None))

@@ -238,9 +238,9 @@ class WebCamera(http.server.ThreadingHTTPServer):
     `tls` is a certificate and its key. /to?URL redirects. With a `login`, /snapshot asks for it.
     """
 
-    def __init__(self, folder, bgr, tls=None, login=None):
+    def __init__(self, folder, bgr, tls=None, login=None, digest=False):
         super().__init__(("127.0.0.1", 0), partial(_WebRequest, directory=folder))
-        self.authorization = login and f"Basic {base64.b64encode(login.encode()).decode()}"
+        self.login, self.digest, self.refusals = login, digest, 0
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.jpeg, self.requests = cv2.imencode(".jpg", bgr)[1].tobytes(), []
         if tls:
@@ -262,14 +262,27 @@ class _WebRequest(http.server.SimpleHTTPRequestHandler):
         self.server.requests.append(self.path)
         if self.path.startswith("/to?"):
             self._answer(302, b"", Location=self.path[4:])
-        elif self.path == "/snapshot" and self.headers["Authorization"] != self.server.authorization:
-            self._answer(401, b"", **{"WWW-Authenticate": 'Basic realm="camera"'})
+        elif self.path == "/snapshot" and self.server.login and not self._is_logged_in():
+            self.server.refusals += "Authorization" in self.headers
+            challenge = (
+                'Digest realm="camera", nonce="1234"' if self.server.digest else 'Basic realm="camera"'
+            )
+            self._answer(401, b"", **{"WWW-Authenticate": challenge})
         elif self.path == "/snapshot":
             self._answer(200, self.server.jpeg, **{"Content-Type": "image/jpeg"})
         elif self.path in ("/live", "/endless"):
             self._stream(range(15) if self.path == "/live" else itertools.count())
         else:
             super().do_GET()
+
+    def _is_logged_in(self):
+        def md5(text):
+            return hashlib.md5(text.encode()).hexdigest()
+
+        login, given = self.server.login, self.headers.get("Authorization", "")
+        if self.server.digest:  # RFC 2069
+            return md5(f"{md5(login.replace(':', ':camera:'))}:1234:{md5(f'GET:{self.path}')}") in given
+        return given == f"Basic {base64.b64encode(login.encode()).decode()}"
 
     def _answer(self, status, body, **headers):
         self.send_response(status)

@@ -37,7 +37,7 @@ _MOST_TOKENS, _MOST_TOKENS_IN_A_ROW = 7, 3
 # Up to the last @, so that no punctuation in a password can end it early.
 _LOGIN = re.compile(
     r"(?:(?<=//)|(?<=:/)(?!/))[^/:\n]*:(?!//| ).*@"
-    r"|(?<![\w.-])[\w.-]+:[^/\s]\S*@"
+    r"|(?<![\w.-])(?=[\w.-]+:[^/\s]\S*@).*@"
     r"|(?<=//)[^/?\s]*@"
 )
 _URL = re.compile(

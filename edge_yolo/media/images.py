@@ -16,6 +16,7 @@ from PIL import ExifTags, Image, TiffImagePlugin
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import PathLike, read_bytes, unreadable, write_whole
 from edge_yolo.core.limits import MAX_FILE_BYTES, MAX_PIXELS
+from edge_yolo.core.log import log
 from edge_yolo.core.spec import Size
 
 _PIXEL_LIMIT = f"The limit is {MAX_PIXELS // 10**6} megapixels: scale it down or cut it up."
@@ -53,6 +54,10 @@ def read_pages(path: PathLike) -> Iterator[NDArray[np.uint8]]:
     _, orientation = _read_header(path)
     content = read_bytes(path)
     yield _decode(path, content, orientation)
+    if content.startswith(b"GIF8") or content[30:34] == b"ANIM" or b"\0\0\0\x08acTL" in content[:256]:
+        log.warning(
+            "%s may be an animation; only its first picture is read. For all, save it as a video.", path
+        )
     for page in _later_pages(path, content):
         yield _decode(path, content, None, page)
 
@@ -103,6 +108,14 @@ def _tiff_pixels(content: bytes, page: int) -> Any:
     return cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR) if pixels.ndim == 2 else pixels
 
 
+def _brightened(content: bytes, black: Any) -> Any:
+    """Industrial cameras store 10 or 12 bits in 16-bit samples, which then read as black."""
+    deep = cv2.imdecode(np.frombuffer(content, np.uint8), _AS_STORED | cv2.IMREAD_ANYDEPTH)
+    if deep is None or deep.dtype != np.uint16 or (top := int(deep.max())) >= 2**12:
+        return black
+    return cv2.convertScaleAbs(deep, alpha=255 / (2**12 - 1 if top >= 2**10 else 2**10 - 1))
+
+
 def _decode(path: PathLike, content: bytes, orientation: Any, page: int = 0) -> NDArray[np.uint8]:
     # Pillow tells what is wrong with a file, but OpenCV decodes it in half the time.
     try:
@@ -117,6 +130,8 @@ def _decode(path: PathLike, content: bytes, orientation: Any, page: int = 0) -> 
             f"{path}: {f'page {page + 1}' if page else 'the picture'} is cut short or damaged, or uses an "
             "encoding that OpenCV lacks. Copy it again, or save it as JPEG or PNG."
         )
+    if not page and pixels[::32, ::32].max() <= 16 and not content.startswith(b"\xff\xd8"):
+        pixels = _brightened(content, pixels)
     swap, flip = _TURNS.get(orientation, (False, None))
     if swap:
         pixels = cv2.transpose(pixels)

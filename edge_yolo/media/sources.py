@@ -15,6 +15,7 @@ from edge_yolo.core.addresses import SCHEME, shown
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import PathLike, unreadable
 from edge_yolo.core.frame import Frame
+from edge_yolo.core.log import log
 from edge_yolo.core.spec import Size
 from edge_yolo.media.images import IMAGE_SUFFIXES, image_size, read_pages
 from edge_yolo.media.sampling import Sampler
@@ -25,6 +26,10 @@ VIDEO_SUFFIXES = frozenset({
     ".mjpeg", ".mjpg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ogv", ".ts", ".webm", ".wmv",
 })  # fmt: skip
 MEDIA_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
+_NO_MEDIA_SUFFIXES = frozenset({
+    ".cache", ".csv", ".db", ".engine", ".html", ".ini", ".json", ".jsonl", ".log", ".md", ".names", ".npy",
+    ".onnx", ".pt", ".py", ".srt", ".txt", ".xml", ".yaml", ".yml", ".zip",
+})  # fmt: skip
 
 DEMO = "demo://"
 DEMO_SECONDS = 5.0
@@ -179,9 +184,18 @@ def _matches(pattern: Path) -> Iterable[Path]:
 
 
 def _media(paths: Iterable[Path], if_none: str) -> list[Source]:
-    found = files_in(paths, MEDIA_SUFFIXES)
+    listed = list(paths)
+    found = files_in(listed, MEDIA_SUFFIXES)
     if not found:
         raise InputError(if_none)
+    unknown = frozenset(path.suffix.lower() for path in listed) - MEDIA_SUFFIXES - _NO_MEDIA_SUFFIXES
+    if left_out := files_in(listed, unknown):
+        more = f" and {len(left_out) - 1} more" if len(left_out) > 1 else ""
+        log.warning(
+            "%s%s: left out, for a suffix of no known image or video. Name a file to have it read.",
+            left_out[0],
+            more,
+        )
     return [_source_of(path) for path in found]
 
 

@@ -134,7 +134,8 @@ class CameraFeed(Feed):
         """The libraries' own timeouts come two or three times later than they are set."""
         limit_s, intake = self.camera.timeout_s, self._intake
         while not self._stopping.wait(_WATCH_S):
-            if intake.heard_s and not self._capture.recorded and time.monotonic() - intake.heard_s > limit_s:
+            heard_s = intake.heard_s
+            if heard_s and not self._capture.recorded and time.monotonic() - heard_s > limit_s:
                 if self.state == "up":
                     self._tell("down", f"no frame for {limit_s:g} s")
                 intake.take_next()

@@ -8,7 +8,7 @@ from edge_yolo.media.bitstream import Bitstream
 from edge_yolo.media.clips import PacketRing
 from edge_yolo.media.sources import expand
 from edge_yolo.streaming.sources import FileFeed
-from tests.clips import colourful, number_of, numbers_in, play, save_clip, save_numbered
+from tests.clips import colourful, encoder_parameters, number_of, numbers_in, play, save_clip, save_numbered
 from tests.server_fixtures import take
 from tests.servers import until
 from tests.streaming.doubles import numbered
@@ -115,7 +115,7 @@ def test_a_clip_that_cannot_be_finished_leaves_nothing(tmp_path):
 @pytest.mark.parametrize("codec", CODECS)
 def test_a_cameras_clip_has_every_frame_around_an_event_whatever_fps_is(rig, either_machine, codec):
     b_frames = "bframes=2:b-adapt=0:rc-lookahead=3:scenecut=0"
-    encoding = {"x264-params": b_frames, "x265-params": f"{b_frames}:log-level=none:pools=none"}
+    encoding = encoder_parameters(codec, b_frames)
     camera = rig.camera(numbered, fps=20, codec=codec, encoding=encoding).start()
     feed = rig.feed(camera.url, keep_s=30, fps=4)
     clips, (before, *_, event, after) = feed.clips(30), take(feed, 5)

@@ -1,3 +1,4 @@
+import io
 from pathlib import Path
 
 import cv2
@@ -69,10 +70,11 @@ def test_the_demo_lasts_as_long_as_asked():
 
 
 def test_every_page_of_a_tiff_is_a_frame_and_a_thumbnail_is_not(tmp_path):
-    with TiffImagePlugin.AppendingTiffWriter(tmp_path / "scan.tif", new=True) as file:
+    with TiffImagePlugin.AppendingTiffWriter(content := io.BytesIO()) as file:
         for level, kind in ((10, 0), (20, 1), (30, 2), (40, 2)):
             Image.new("RGB", (level, 8), (level, 0, 0)).save(file, "TIFF", tiffinfo={254: kind})
             file.newFrame()
+    (tmp_path / "scan.tif").write_bytes(content.getvalue())
     found = [(frame.index, frame.size, frame.planes[0][0, 0, 2]) for frame in frames(tmp_path)]
     assert found == [(0, (8, 10), 10), (1, (8, 30), 30), (2, (8, 40), 40)]
 
@@ -90,3 +92,21 @@ def test_a_recorders_dav_file_in_a_folder_is_read(tmp_path):
     """Many recorders write plain H.264 under this suffix; FFmpeg goes by the content."""
     save_clip(tmp_path / "a.h264", colourful()).rename(tmp_path / "a.dav")
     assert len(list(frames(tmp_path))) == 10
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+@pytest.mark.parametrize("bits", [10, 12, 16])
+def test_fewer_bits_than_the_samples_hold_do_not_read_as_black(tmp_path, name, bits):
+    cv2.imwrite(str(tmp_path / name), (colourful() / 255 * (2**bits - 1)).round().astype("u2"))
+    assert np.abs(next(frames(tmp_path)).planes[0] - colourful().astype(int)).max() <= 1
+
+
+def test_what_a_folder_holds_and_is_not_read_is_named(shots, caplog):
+    list(frames("shots [1]"))
+    assert not caplog.text
+    Path("shots [1]/raw.cr2").touch()
+    pictures = [Image.new("RGB", (8, 8), colour) for colour in ("red", "blue")]
+    for name in ("moving.png", "moving.webp"):
+        pictures[0].save(f"shots [1]/{name}", save_all=True, append_images=pictures[1:])
+    list(frames("shots [1]", on_error=lambda error: None))
+    assert all(name in caplog.text for name in ("raw.cr2", "moving.png", "moving.webp"))

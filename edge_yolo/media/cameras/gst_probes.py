@@ -76,6 +76,7 @@ class Probes:
         if (factory := element.get_factory()) and factory.get_name() == "multipartdemux":
             self._multipart = True
             element.set_property("single-stream", True)  # or decodebin waits for megabytes of other streams
+        self._intake.paced |= "Adaptive" in _roles(element)
         if not is_decoder(element) or not element.get_static_pad("sink"):
             return
         self._decoders += 1

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 # With no key frame for this long, the stream is taken to use intra refresh. Decoding begins, and its
 # pictures are trusted after as long again.
 KEY_FRAME_WAIT_S = 10.0
+_LONGEST_PAUSE_S = 1.0  # between two paced pictures; a longer one is a jump in the timestamps
 
 
 class Admitted(NamedTuple):
@@ -37,7 +38,9 @@ class Intake:
         return time.monotonic() - self.started_s
 
     def connected(self) -> None:
+        self.paced = False  # for a playlist, whose frames come a segment at a time
         self._stream: Bitstream | None = None
+        self._whole_from_s: float | None = None  # the decoder may still hold earlier pictures
         self._independent = self._pictured = False
         self._decoding = self._whole = True
         self._timeline, self._origin_s = Timeline(self.sampler), math.nan
@@ -70,7 +73,7 @@ class Intake:
         if self.ring and self._stream and data and not recorded:
             self.ring.add(self._stream, data, pts_s, key)
         if not self._whole:
-            self._join(data, key)
+            self._join(data, pts_s, key)
             return self._decoding
         if recorded or not self._pictured or not self.sampler.fps:
             return True
@@ -82,8 +85,11 @@ class Intake:
 
     def picture(self, pts_s: float | None, recorded: bool) -> Admitted | None:
         """None for one that is not to be used."""
-        if not self._whole:
+        if not self._whole or (pts_s and self._whole_from_s and pts_s < self._whole_from_s):
             return None
+        self._whole_from_s = None
+        if self.paced and not recorded and pts_s is not None:
+            self._pace(pts_s)
         self.heard_s, self._pictured = time.monotonic(), True
         if recorded:
             if math.isnan(self._origin_s):
@@ -98,11 +104,19 @@ class Intake:
         self._used_s = max(self._used_s + period_s, now_s - 0.75 * period_s) if self._used_s > -1e9 else now_s
         return Admitted(self.sampler.seen - 1, now_s)
 
-    def _join(self, data: Any, key: bool) -> None:
+    def _pace(self, pts_s: float) -> None:
+        early_s = pts_s - self._origin_s - self.clock()
+        if abs(early_s) <= _LONGEST_PAUSE_S:
+            time.sleep(max(early_s, 0))
+        else:
+            self._origin_s = pts_s - self.clock()
+
+    def _join(self, data: Any, pts_s: float | None, key: bool) -> None:
         """A decoder that joins a stream midway makes up grey pictures until all of it has been refreshed."""
         now_s = time.monotonic()
         self._waiting_since_s = self._waiting_since_s or now_s
         refresh = self._stream is not None and data and self._stream.starts_refresh(data)
         if key or refresh or now_s - self._waiting_since_s > KEY_FRAME_WAIT_S:
+            self._whole_from_s = pts_s if self._decoding else None
             self._whole = self._decoding or (key and not refresh)
             self._decoding, self._waiting_since_s = True, now_s

@@ -45,13 +45,13 @@ def _options(camera: Camera) -> dict[str, str]:
         chosen = usb_options(camera) if camera.size else camera.options
         return {_V4L2_OPTIONS[key]: value.replace("yuyv", "yuyv422") for key, value in chosen.items()}
     # FFmpeg 8 verifies nothing unless asked, and PyAV's wheels look for authorities only in /etc/pki.
-    options = _QUICK_START | {"tls_verify": "1", "ca_file": authorities_file()}
+    options = _QUICK_START | ({"tls_verify": "1", "ca_file": authorities_file()} if camera.over_tls else {})
     if camera.over_rtsp:
         transport = {"rtsp_transport": camera.transport} if camera.transport else {"rtsp_flags": "prefer_tcp"}
         return options | _RTSP | transport
     if _VERIFIES_BY_DEFAULT:
         return options
-    # Those two settings do not reach a playlist's segments.
+    # Those two settings do not reach a playlist's segments, so whatever would go unverified is refused.
     if camera.over_tls:
         return options | {"format_whitelist": ",".join(av.formats_available - set(_PLAYLISTS))}
     return options | {"protocol_whitelist": "http,tcp,crypto,data,httpproxy"}
@@ -149,11 +149,13 @@ class AvCapture:
             raise CameraLost("the stream has no video that FFmpeg can decode")
         self.path = f"PyAV, {stream.codec_context.name} decoded on the CPU"
         self.recorded = camera.over_http and (container.size or 0) > 0 and kind not in _ENDLESS_FORMATS
+        self.recorded |= kind in _PLAYLISTS and bool(container.duration)  # one that lists its end
         packets: Iterator[Any] = container.demux(stream)
         if camera.over_http and (kind == "image2" or kind.endswith("_pipe")):
             packets = _unless_single(packets)
         decoder, pictured_s = _Decoder(stream), time.monotonic()
         intake.connected()
+        intake.paced = kind in _PLAYLISTS
         intake.encoded_as(stream.codec_context.name, stream.codec_context.extradata)
         tick_s = float(stream.time_base or 0)
         for packet in packets if self.recorded else self._timely(packets):

@@ -55,14 +55,16 @@ class SnapshotCapture:
             asked_s = time.monotonic()
             pixels, stored = self._fetch()
             self.recorded = stored and not intake.sampler.fps and not intake.sampler.seen
-            if admitted := intake.picture(None, self.recorded):
+            admitted = intake.picture(None, self.recorded)
+            intake.heard_s = None  # the silence between requests is ours, and each has its own time limit
+            if admitted:
                 yield Frame(
                     (pixels,), source=self._camera.name, index=admitted.number, time_s=admitted.time_s
                 )
             if self.recorded:
                 return
-            while (wait_s := self._wait_s(asked_s)) > 0 and not stopping.wait(min(wait_s, _WAKE_S)):
-                intake.heard_s = time.monotonic()  # this silence is ours
+            while (wait_s := self._wait_s(asked_s)) > 0 and not stopping.is_set():
+                stopping.wait(min(wait_s, _WAKE_S))  # fps may change meanwhile
 
     def _wait_s(self, asked_s: float) -> float:
         if self._intake.sampler.fps:

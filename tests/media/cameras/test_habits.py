@@ -12,7 +12,7 @@ import pytest
 from edge_yolo import InputError
 from edge_yolo.media.cameras import gstreamer, intake, pyav
 from edge_yolo.media.cameras.camera import CameraLost, parse_camera
-from tests.clips import number_of, save_numbered
+from tests.clips import encoder_parameters, number_of, save_numbered
 from tests.server_fixtures import take
 from tests.servers import until
 from tests.streaming.doubles import bgr, numbered
@@ -135,22 +135,40 @@ def test_a_camera_that_is_slower_to_answer_than_to_send_works_and_its_sound_is_l
 @pytest.mark.parametrize("codec", ["libx264", "libx265"])
 def test_intra_refresh_gives_whole_pictures(rig, either_machine, monkeypatch, codec):
     monkeypatch.setattr(intake, "KEY_FRAME_WAIT_S", 1.5)
-    refresh = "intra-refresh=1:scenecut=0"
-    encoding = {"x264-params": refresh, "x265-params": f"{refresh}:log-level=none:pools=none:ctu=16"}
+    encoding = encoder_parameters(codec, "intra-refresh=1:scenecut=0")
     picture = np.hstack([numbered(0b101100111010)] * 2)
     camera = rig.camera(lambda number: picture, fps=20, codec=codec, encoding=encoding).start()
     assert np.abs(take(rig.feed(camera.url))[0].bgr() - picture.astype(int)).mean() < 8
 
 
-def test_a_snapshot_address_is_a_camera_that_stays_up(rig, either_machine, caplog):
-    server = rig.web_camera(numbered(1), login="admin:se cret")
+@pytest.mark.parametrize("digest", [False, True])
+def test_a_snapshot_address_is_a_camera_that_stays_up(rig, either_machine, caplog, digest):
+    server = rig.web_camera(numbered(1), login="admin:se cret", digest=digest)
     feed = rig.feed(server.url.replace("//", "//admin:se cret@") + "/snapshot")
     assert number_of(take(feed, 2)[1]) == 1
     server.jpeg = rig.web_camera(numbered(2)).jpeg
     until(lambda: number_of(take(feed)[0]) == 2)
     assert (feed.reconnects, "is down" in caplog.text) == (0, False)
-    server.authorization = "another"
+    server.login = "admin:another"
     until(lambda: "login was refused" in feed.reason)
+    assert server.refusals == 1
+
+
+def test_a_wrong_password_over_http_is_tried_once(rig, either_machine):
+    server = rig.web_camera(bgr(), login="admin:right", digest=True)
+    feed = rig.feed(server.url.replace("//", "//admin:wrong@") + "/snapshot")
+    until(lambda: "login was refused" in feed.reason)
+    assert server.refusals == 1
+
+
+@pytest.mark.parametrize("ended", [False, True])
+def test_hls_comes_at_its_own_pace_or_as_a_recording(rig, either_machine, ended):
+    save_numbered(rig.folder / "a.ts", 45, rate=15)
+    lines = ["#EXTM3U", "#EXT-X-TARGETDURATION:3", "#EXTINF:3,", "a.ts", *["#EXT-X-ENDLIST"] * ended, ""]
+    (rig.folder / "a.m3u8").write_text("\n".join(lines))
+    first, *_, last = take(rig.feed(f"{rig.web_camera(bgr()).url}/a.m3u8"), 12)
+    assert last.time_s - first.time_s > 0.5
+    assert not ended or (number_of(first), number_of(last)) == (0, 11)
 
 
 def test_a_stored_picture_is_read_once(rig, either_machine, detector):
