@@ -9,10 +9,9 @@ from typing import Any
 
 from typer import Exit
 
-from edge_yolo.core import outputs
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import PathLike
-from edge_yolo.core.outputs import STDOUT, LineOutput
+from edge_yolo.core.outputs import STDOUT, LineOutput, write_output
 
 
 def print_result(text: str) -> None:
@@ -24,10 +23,6 @@ def json_text(document: Any) -> str:
     return json.dumps(document, indent=2)
 
 
-def write_output(path: Path, content: bytes) -> None:
-    outputs.write_output(path, content, "model")
-
-
 def write_reports(*reports: tuple[PathLike | None, Callable[[], str | bytes]]) -> None:
     """Each destination, with what makes its content. One that cannot be written does not cost the others."""
     failures = Failures()
@@ -36,7 +31,7 @@ def write_reports(*reports: tuple[PathLike | None, Callable[[], str | bytes]]) -
             if destination == STDOUT:
                 print_result(str(content()))
             elif destination is not None:
-                outputs.write_output(Path(destination), content(), "report")
+                write_output(Path(destination), content(), "report")
         except InputError as error:
             failures(error)
     failures.exit_if_any()

@@ -167,9 +167,8 @@ class GrowingOutput:
 class LineOutput:
     """Lines to a file or STDOUT, unbuffered: a reader sees each at once, and a failure is told at once."""
 
-    def __init__(self, destination: str, kind: Kind | bool = "lines") -> None:
-        self._destination = destination
-        self._kind: Kind = ("log" if kind else "lines") if isinstance(kind, bool) else kind
+    def __init__(self, destination: str, kind: Kind = "lines") -> None:
+        self._destination, self._kind = destination, kind
         self._output: GrowingOutput | None = None  # opened late, so a run that gives nothing replaces nothing
 
     def write(self, line: str) -> None:
@@ -197,15 +196,3 @@ class LineOutput:
             self.close()
         self._output = self._output or GrowingOutput(Path(self._destination), self._kind)
         return self._output.file
-
-
-def refuse_overwriting(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike | None]) -> None:
-    check_outputs([(path, "log") for path in outputs], inputs, True)
-
-
-def refuse_media_name(flag: str, output: PathLike | None, instead: str) -> None:
-    """As in `--json *.jpg`, where the shell makes the first photo the output."""
-    import mimetypes
-
-    if output and (mimetypes.guess_type(output)[0] or "").startswith(("image/", "video/")):
-        raise InputError(f"{flag} {output}: that names a picture or a video. Write {flag} {instead}.")

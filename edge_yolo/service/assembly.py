@@ -23,7 +23,8 @@ from edge_yolo.streaming.feeds import Feed
 from edge_yolo.streaming.scheduler import Lane
 from edge_yolo.streaming.sources import FileFeed, frame_sizes
 
-_CONNECTION_KEYS = ("name", "source", "username", "password", "timeout_s")  # a change to one reconnects
+# A change to one of these reconnects the camera.
+_CONNECTION_KEYS = ("name", "source", "username", "password", "timeout_s", "transport")
 _BLANK = Frame((np.zeros((72, 128, 3), np.uint8),))
 
 
@@ -91,7 +92,10 @@ class Assembly:
     def _feed(self, camera: CameraConfig) -> Feed:
         if is_live(camera.source):
             parsed = parse_camera(camera.source, camera.username, camera.password)
-            return CameraFeed(replace(parsed, name=camera.name, timeout_s=camera.timeout_s), self._on_error)
+            return CameraFeed(
+                replace(parsed, name=camera.name, timeout_s=camera.timeout_s, transport=camera.transport),
+                self._on_error,
+            )
         if "@" in str(camera.source) and not Path(str(camera.source)).exists():
             raise InputError("this is neither a file nor a URL. A URL begins with rtsp:// or http://.")
         file, *more = expand(str(camera.source))

@@ -51,7 +51,7 @@ def test_json_replaces_nothing_that_the_model_reads_and_no_photo(edge_yolo, comm
     for name in [*files, "m.names", "spec.yaml", "listed.txt", "other.jpg"]:
         outcome = edge_yolo(*command.split(), "--spec", "spec.yaml", "--json", name)
         assert outcome.status == 2
-        assert ("a picture" if name == "other.jpg" else "one of the inputs") in outcome.err
+        assert ("--force" if name == "other.jpg" else "one of the inputs") in outcome.err
     assert contents() == before
 
 
