@@ -195,7 +195,7 @@ def _hashed(password):
 
 
 class RtspRelay(socketserver.ThreadingTCPServer):
-    """Stands before a camera, notes each request, and may hold back the first answer."""
+    """Stands before a camera, notes each request, and may hold back those that open a stream."""
 
     daemon_threads = True
 
@@ -217,7 +217,6 @@ class RtspRelay(socketserver.ThreadingTCPServer):
 class _RtspConnection(socketserver.BaseRequestHandler):
     def handle(self):
         server = self.server
-        time.sleep(server.delay_s)
         if not server.camera:
             while request := self.request.recv(2**16).decode():
                 server.requests.append(request)
@@ -229,6 +228,7 @@ class _RtspConnection(socketserver.BaseRequestHandler):
             while data := (sender := select.select([camera, self.request], [], [])[0][0]).recv(2**16):
                 if sender is self.request:
                     server.requests.append(data.decode("latin-1"))
+                    time.sleep(server.delay_s * data.startswith((b"OPTIONS", b"DESCRIBE", b"SETUP", b"PLAY")))
                 (self.request if sender is camera else camera).sendall(data)
 
 

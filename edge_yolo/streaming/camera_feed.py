@@ -14,6 +14,7 @@ from edge_yolo.core.addresses import expanded
 from edge_yolo.core.errors import InputError, SetupError
 from edge_yolo.core.log import log
 from edge_yolo.media.cameras.camera import (
+    RTSP_REQUESTS,
     Camera,
     CameraLost,
     Capture,
@@ -46,7 +47,7 @@ def _wait_for_readers() -> None:
     for feed in (feeds := list(_feeds)):
         feed.stop()
     for feed in feeds:
-        feed.join(time.monotonic() + 2 * feed.camera.connect_s)
+        feed.join(time.monotonic() + (RTSP_REQUESTS + 1) * feed.camera.connect_s)
 
 
 class CameraFeed(Feed):

@@ -18,6 +18,7 @@ from edge_yolo.media.sampling import checked_fps
 TIMEOUT_S = 3.0
 # A stream joined between key frames shows nothing until the next, which some cameras send rarely.
 FIRST_PICTURE_S = 20.0
+RTSP_REQUESTS = 4  # to open a stream, each of which may be answered slowly
 TLS_ADVICE = (
     "its certificate must name this host and, if self-signed, be in the file that SSL_CERT_FILE names"
 )

@@ -15,6 +15,7 @@ from edge_yolo.core.limits import MAX_PIXELS
 from edge_yolo.media.bitstream import CODECS
 from edge_yolo.media.cameras.camera import (
     FIRST_PICTURE_S,
+    RTSP_REQUESTS,
     TLS_ADVICE,
     Camera,
     CameraLost,
@@ -48,7 +49,9 @@ def _options(camera: Camera) -> dict[str, str]:
     options = _QUICK_START | ({"tls_verify": "1", "ca_file": authorities_file()} if camera.over_tls else {})
     if camera.over_rtsp:
         transport = {"rtsp_transport": camera.transport} if camera.transport else {"rtsp_flags": "prefer_tcp"}
-        return options | _RTSP | transport
+        return (
+            options | _RTSP | transport | {"timeout": str(round(camera.connect_s * 1e6))}
+        )  # for each answer
     if _VERIFIES_BY_DEFAULT:
         return options
     # Those two settings do not reach a playlist's segments, so whatever would go unverified is refused.
@@ -135,7 +138,7 @@ class AvCapture:
             "r",
             format=None if address else "v4l2",
             container_options=_options(camera),
-            timeout=(camera.connect_s, camera.timeout_s),
+            timeout=(camera.connect_s * (RTSP_REQUESTS if camera.over_rtsp else 1), camera.timeout_s),
             **ANY_METADATA,
         )
         return container

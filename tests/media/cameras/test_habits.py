@@ -127,8 +127,8 @@ def test_a_transport_that_cannot_be_is_refused(rig, source, transport):
 
 
 def test_a_camera_that_is_slower_to_answer_than_to_send_works_and_its_sound_is_left(rig, either_machine):
-    relay = rig.relay(rig.camera(sound=True).start(), delay_s=2)
-    take(rig.feed(relay.url, timeout_s=1.5))
+    relay = rig.relay(rig.camera(sound=True).start(), delay_s=1.3)
+    take(rig.feed(relay.url, timeout_s=1))
     assert sum(request.startswith("SETUP") for request in relay.requests) == 1
 
 
