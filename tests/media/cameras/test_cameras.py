@@ -161,7 +161,7 @@ def test_a_password_opens_the_camera_and_the_broker_and_is_seen_nowhere(rig):
     product.wait_for(camera.url, "down")
     shown = [fetch(f"{product.url}/{path}")[1].decode() for path in ("", "status", "metrics", "healthz")]
     shown += [str(child.cmdline()) for child in psutil.Process(product.process.pid).children(recursive=True)]
-    assert product.stop() == 0
+    assert product.stop() == 2  # the broker is away
     shown += [product.log, (rig.folder / "r.jsonl").read_text(), *map(str, rig.folder.glob("v/*"))]
     assert [text for text in shown for piece in PASSWORD_PIECES if piece in text] == []
 
