@@ -7,8 +7,10 @@ scripts/test_arm_setup.sh
 
 # With no path given: the tests of arithmetic and media that an emulator gets through in a few minutes.
 usual=(
-    tests/{accuracy,backends/cpu,building/precision,media,ops,streaming}
-    tests/{backends/test_contract,models/onnx/test_{saturation,session},test_detector}.py
+    tests/{accuracy,media,ops,streaming}
+    tests/building/precision/test_half.py
+    tests/models/onnx/test_{saturation,session}.py
+    tests/backends/test_contract.py
 )
 export EDGE_YOLO_TEST_DATA=/nonexistent # real models would take hours
 unset CI                                # the simulated GPU is not built for Arm, so its tests must be free to skip

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from edge_yolo.core.errors import SetupError
+from edge_yolo.system.machine import fastest_power_mode
 
 OFFLINE_CORES = Path("/sys/devices/system/cpu/offline")
 
@@ -28,11 +29,13 @@ def load_onnxruntime() -> Any:
     """
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or recent wheels report to Microsoft
     if (cores := _offline_cores()) and _trial_crashes():
+        mode = fastest_power_mode()
+        on_jetson = f" (or: sudo nvpmodel -m {mode.number})" if mode else ""
         raise SetupError.with_fix(
             f"ONNX Runtime, which checks builds and runs the CPU backend, crashes while CPU cores {cores} "
             "are switched off",
-            "Switch them on with: echo 1 | sudo tee /sys/devices/system/cpu/cpu*/online (or on Jetson: sudo "
-            "nvpmodel -m 0). An engine that is already built does not need that.",
+            f"Switch them on with: echo 1 | sudo tee /sys/devices/system/cpu/cpu*/online{on_jetson}. "
+            "An engine that is already built does not need that.",
         )
     import onnxruntime
 
