@@ -30,6 +30,7 @@ _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP", "JPEG2000", "GIF", "AVI
 _AS_STORED = cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0")
 _FLOAT, _THUMBNAIL_OR_MASK = 3, 0b101  # in TIFF's SampleFormat and NewSubfileType
+_LOG_LUV = 34676  # the compression in which OpenCV 4 saves colour floats, which it stores as integers
 
 # EXIF orientation: whether to swap rows and columns, and then cv2.flip's code.
 _TURNS = {
@@ -95,7 +96,8 @@ def _tiff_size(tags: Any) -> Size:
 def _tiff_pixels(content: bytes, page: int) -> Any:
     """OpenCV gives no 8-bit picture of floats, so those are read as they are and scaled here."""
     tags: Any = next(itertools.islice(_tiff_pages(content), page, None), {})
-    floats = _FLOAT in tags.get(ExifTags.Base.SampleFormat, ())
+    packed = tags.get(ExifTags.Base.Compression) == _LOG_LUV
+    floats = packed or _FLOAT in tags.get(ExifTags.Base.SampleFormat, ())
     flags = cv2.IMREAD_UNCHANGED if floats else _AS_STORED
     done, pages = cv2.imdecodemulti(np.frombuffer(content, np.uint8), flags, None, (page, page + 1))
     if not done or not floats:

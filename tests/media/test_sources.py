@@ -83,9 +83,18 @@ def test_every_page_of_a_tiff_is_a_frame_and_a_thumbnail_is_not(tmp_path):
 @pytest.mark.parametrize("grey", [False, True])
 def test_a_tiff_of_floats_is_scaled(tmp_path, white, grey):
     picture = colourful()[..., :1].repeat(3, axis=2) if grey else colourful()
-    cv2.imwrite(str(tmp_path / "a.tif"), (picture[..., 0] if grey else picture).astype("f4") * white / 255)
+    floats = (picture[..., 0] if grey else picture).astype("f4") * white / 255
+    cv2.imwrite(str(tmp_path / "a.tif"), floats, [cv2.IMWRITE_TIFF_COMPRESSION, 1])
     (frame,) = frames(tmp_path)
     assert np.abs(frame.planes[0] - picture.astype(int)).max() <= 2
+
+
+def test_a_tiff_of_floats_as_opencv_4_saves_it(tmp_path):
+    """That is in LogLuv, which keeps colour to about 2%."""
+    log_luv = [cv2.IMWRITE_TIFF_COMPRESSION, cv2.IMWRITE_TIFF_COMPRESSION_SGILOG]
+    cv2.imwrite(str(tmp_path / "a.tif"), colourful().astype("f4") / 255, log_luv)
+    (frame,) = frames(tmp_path)
+    assert np.abs(frame.planes[0] - colourful().astype(int)).max() <= 6
 
 
 def test_a_recorders_dav_file_in_a_folder_is_read(tmp_path):
