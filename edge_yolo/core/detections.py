@@ -36,6 +36,11 @@ class Detections:
         return [self.names[class_id] for class_id in self.class_id.tolist()]
 
     @property
+    def corners(self) -> NDArray[np.float32] | None:
+        """Of rotated boxes: N x 4 x (x, y)."""
+        return None if self.xywhr is None else rotated_corners(self.xywhr)
+
+    @property
     def mask(self) -> NDArray[np.bool_] | None:
         """N x height x width, made anew on each use. `masks.crop(i)` is far cheaper."""
         return None if self.masks is None else self.masks.full()
@@ -69,7 +74,12 @@ class Detections:
         """A BGR copy of the frame with boxes and labels on it."""
         from edge_yolo.media.drawing import annotated
 
-        return annotated(frame, self)
+        # A tracked object shows its id in place of its score.
+        ids = [-1] * len(self) if self.tracker_id is None else self.tracker_id.tolist()
+        notes = [
+            f"#{i}" if i >= 0 else f"{s:.2f}" for i, s in zip(ids, self.confidence.tolist(), strict=True)
+        ]
+        return annotated(frame, self, list(zip(self.labels, notes, strict=True)))
 
     def to_supervision(self) -> Any:
         try:

@@ -2,14 +2,14 @@
 
 from functools import lru_cache
 from itertools import pairwise
+from typing import Protocol
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_yolo.core.detections import Detections, rotated_corners
 from edge_yolo.core.frame import Frame
-from edge_yolo.core.masks import Crop
+from edge_yolo.core.masks import Crop, Masks
 from edge_yolo.media.lettering import can_draw, text_coverage
 
 Colour = tuple[int, int, int]  # blue, green, red
@@ -21,21 +21,33 @@ _PALETTE = (
 )  # fmt: skip
 
 
-def annotated(frame: Frame | NDArray[np.uint8], detections: Detections) -> NDArray[np.uint8]:
-    """A new BGR picture. Lines and letters scale with it, and the best detection lies on top."""
+class Drawable(Protocol):
+    """What is drawn of a `Detections`, which itself calls on this module."""
+
+    @property
+    def xyxy(self) -> NDArray[np.float32]: ...
+    @property
+    def class_id(self) -> NDArray[np.int32]: ...
+    @property
+    def corners(self) -> NDArray[np.float32] | None: ...
+    @property
+    def keypoints(self) -> NDArray[np.float32] | None: ...
+    @property
+    def masks(self) -> Masks | None: ...
+
+
+def annotated(
+    frame: Frame | NDArray[np.uint8], found: Drawable, tags: list[tuple[str, str]]
+) -> NDArray[np.uint8]:
+    """A new BGR picture, with a name and a note on each box.
+
+    Lines and letters scale with it, and the best detection lies on top.
+    """
     frame = frame if isinstance(frame, Frame) else Frame.from_array(frame)
     picture = frame.bgr(exact=False)
-    if frame.format == "bgr":
-        picture = picture.copy()
     line, label_height = _pen(picture)
-    boxes = _draw_shapes(picture, detections, line)
-    # A tracked object shows its id in place of its score.
-    ids = [-1] * len(boxes) if detections.tracker_id is None else detections.tracker_id.tolist()
-    notes = [
-        f"#{i}" if i >= 0 else f"{s:.2f}" for i, s in zip(ids, detections.confidence.tolist(), strict=True)
-    ]
-    for box, class_id, note in list(zip(boxes, detections.class_id.tolist(), notes, strict=True))[::-1]:
-        name = detections.names[class_id]
+    boxes = _draw_shapes(picture, found, line)
+    for box, class_id, (name, note) in list(zip(boxes, found.class_id.tolist(), tags, strict=True))[::-1]:
         tag = _tag(name if can_draw(name) else str(class_id), note, class_colour(class_id), label_height)
         _attach(picture, tag, box)
     return picture
@@ -53,11 +65,11 @@ def _pen(picture: NDArray[np.uint8]) -> tuple[int, int]:
     return max(round(extent / 320), 1), max(round(extent / 32), 13)
 
 
-def _draw_shapes(picture: NDArray[np.uint8], found: Detections, line: int) -> list[Corners]:
+def _draw_shapes(picture: NDArray[np.uint8], found: Drawable, line: int) -> list[Corners]:
     """Masks, then boxes and keypoints over them. Gives the boxes that the labels attach to."""
     colours = list(enumerate(map(class_colour, found.class_id.tolist())))[::-1]
     boxes: list[Corners] = found.xyxy.round().astype(int).tolist()
-    corners = None if found.xywhr is None else rotated_corners(found.xywhr)
+    corners = found.corners
     if found.masks:
         for row, colour in colours:
             tint(picture, found.masks.crop(row), colour)

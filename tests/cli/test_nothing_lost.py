@@ -68,11 +68,11 @@ def test_a_pipeline_appends_to_none_of_its_inputs(edge_yolo, name):
 
 def test_a_recording_that_is_played_again_is_not_deleted_as_old(edge_yolo):
     played, old = Path("a-20200101T000000Z.mp4"), Path("a-20200102T000000Z.mp4")
-    save_clip(played, picture(), [0, 100])
+    save_clip(played, picture(), range(0, 1000, 100))
     shutil.copy(played, old)
     Path("p.yaml").write_text(
         f"version: 1\nmodel: m.onnx\ndetector: {{backend: cpu}}\ncameras: [{{name: a, source: {played}}}]\n"
-        "sinks: {video: {folder: ., keep: 1}}"
+        "sinks: {video: {folder: ., keep: 1, segment_s: 1}}"
     )
     assert edge_yolo("run", "p.yaml").status == 0
     assert (played.exists(), old.exists()) == (True, False)
@@ -97,7 +97,7 @@ def test_a_full_disk_keeps_the_earlier_output(edge_yolo, command):
     shutil.copy("m.onnx", name := command.split()[-1])
     before = contents()
     with full_disk():
-        outcome = edge_yolo(*command.split())
+        outcome = edge_yolo(*command.split(), "--force")
     assert outcome.status == 2
     assert f"{name}: cannot be written" in outcome.err
     assert contents() == before

@@ -3,8 +3,12 @@ import pytest
 
 from edge_yolo.core.detections import Detections
 from edge_yolo.core.frame import Frame
-from edge_yolo.media.drawing import annotated, class_colour
+from edge_yolo.media.drawing import class_colour
 from edge_yolo.media.lettering import can_draw
+
+
+def annotated(frame, found):
+    return found.draw(frame)
 
 
 def one(box, name="person"):
