@@ -121,6 +121,7 @@ class ServeConfig(_Section, frozen=True, kw_only=True):
 class SinksConfig(_Section, frozen=True, kw_only=True):
     json: Text | None = None
     video: VideoConfig | None = None
+    stream: StreamConfig | None = None
     events: EventsConfig | None = None
     mqtt: MqttConfig | None = None
     serve: ServeConfig | None = None

@@ -28,10 +28,17 @@ def make_sink(key: str, config: Any, inputs: Sequence[Path], service: bool) -> S
     """Checks its keys, and takes no port or file. A `service` outlives a file that cannot be written."""
     if key == "json":
         return JsonSink(config, append=True)
-    if key == "video":
+    if key in ("video", "stream"):
+        from edge_yolo.media.encoding.encoder import Encoding
+        from edge_yolo.service.sinks.stream import StreamSink
         from edge_yolo.service.sinks.video import VideoSink
 
-        return VideoSink(Path(config.folder), config.segment_s, config.keep, inputs, service)
+        encoding = Encoding(config.height, config.fps, config.encoder)
+        if key == "stream":
+            return StreamSink(config.url, config.username, config.password, encoding)
+        return VideoSink(
+            Path(config.folder), config.segment_s, config.keep, inputs, service, encoding=encoding
+        )
     if key == "events":
         from edge_yolo.service.events.sink import EventSink
 

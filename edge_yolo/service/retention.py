@@ -157,11 +157,6 @@ class Retention:
         if failure:
             raise failure
 
-    def clock_s(self) -> float:
-        """The time by which files age, for other records to age with them. It runs on across restarts."""
-        self._open()
-        return self._now_s()
-
     def close(self) -> None:
         journal, self._journal = self._journal, None
         if journal:

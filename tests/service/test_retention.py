@@ -140,12 +140,3 @@ def test_a_stored_journal_opens_even_when_damaged_and_reaches_nothing_outside(tm
     journal.write_text('{"type":"journal","version":2}\n')
     with pytest.raises(InputError, match="newer edge-yolo"):
         run(folder, files=1)
-
-
-def test_the_clock_runs_on_across_restarts_with_no_file_to_date(tmp_path, machine):
-    run(tmp_path, days=30)
-    machine.run(days=2)
-    machine.wall_s = 0
-    keeper = Retention(tmp_path, "events", Limits(days=30))
-    assert keeper.clock_s() == 2 * DAY_S
-    keeper.close()

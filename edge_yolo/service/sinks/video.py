@@ -11,10 +11,11 @@ from pathlib import Path
 
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import file_identity, require_writable, unwritable
+from edge_yolo.media.encoding.encoder import Encoding
 from edge_yolo.media.video_writer import VideoWriter, playable_s, written_by_us
 from edge_yolo.service.config import SEGMENT_S
-from edge_yolo.service.health import Health
 from edge_yolo.service.retention import Limits, Retention
+from edge_yolo.service.sinks.footage import Footage, drawn
 from edge_yolo.service.sinks.sink import FRAME_BACKLOG, VIDEO_FINISH_S, Outlet, Sink, Site
 from edge_yolo.streaming.result import Result
 
@@ -33,12 +34,13 @@ class VideoSink(Sink):
         inputs: Iterable[Path] = (),
         persistent: bool = False,
         skipping: str | None = None,
+        encoding: Encoding | None = None,
     ) -> None:
         """`keep` is how many whole files each camera leaves. None keeps all. `inputs` are never deleted."""
         self._folder, self._persistent, self._skipping = folder, persistent, skipping
-        self._segment_s, self._keep = segment_s, keep
+        self._segment_s, self._keep, self._encoding = segment_s, keep, encoding or Encoding()
         self._spared = set(map(file_identity, inputs))
-        self._by_camera: dict[str, Outlet[Result]] = {}
+        self._by_camera: dict[str, _Recorder] = {}
 
     def open(self, stopping: threading.Event) -> None:
         require_writable(self._folder)
@@ -49,37 +51,35 @@ class VideoSink(Sink):
             file_identity(file.name) for feed in site.feeds for file in getattr(feed, "files", ())
         }
         for camera in self._by_camera.keys() - site.cameras.keys():
-            self._by_camera[camera].end(hurry=True)
-            self._by_camera.pop(camera).join()
+            self._by_camera[camera].outlet.end(hurry=True)
+            self._by_camera.pop(camera).outlet.join()
         for camera in (name for name in site.cameras if name not in (*self._by_camera, self._skipping)):
-            recorder = _Recorder(
-                self._folder, site.plain_names[camera], self._segment_s, self._keep, self._spared
-            )
-            outlet = Outlet(
-                f"the video of {camera}",
-                recorder.write,
-                FRAME_BACKLOG,
-                recorder.close,
-                VIDEO_FINISH_S,
-                self._persistent,
-                thinning=True,
-            )
-            recorder.health = outlet.health
-            outlet.start(self._stopping)
-            self._by_camera[camera] = outlet
-        self.outlets = list(self._by_camera.values())
+            stem, footage = site.plain_names[camera], Footage(f"the video of {camera}", self._encoding)
+            recorder = _Recorder(footage, self._folder, stem, self._segment_s, self._keep, self._spared)
+            recorder.outlet.persistent = self._persistent
+            recorder.outlet.start(self._stopping)
+            self._by_camera[camera] = recorder
+        self.outlets = [recorder.outlet for recorder in self._by_camera.values()]
 
     def add(self, result: Result) -> None:
-        if outlet := self._by_camera.get(result.camera):
-            outlet.put(result, lambda: not result.live)
+        if recorder := self._by_camera.get(result.camera):
+            recorder.footage.offer(result, recorder.outlet, patient=not result.live)
 
 
 class _Recorder:
-    health: Health
-
     def __init__(
-        self, folder: Path, stem: str, segment_s: float, keep: int | None, spared: Container[object]
+        self,
+        footage: Footage,
+        folder: Path,
+        stem: str,
+        segment_s: float,
+        keep: int | None,
+        spared: Container[object],
     ) -> None:
+        self.footage = footage
+        self.outlet = Outlet(
+            footage.name, self.write, FRAME_BACKLOG, self.close, VIDEO_FINISH_S, thinning=True
+        )
         self._folder, self._stem, self._segment_s, self._keep = folder, stem, segment_s, keep
         self._retention = Retention(
             folder,
@@ -112,23 +112,25 @@ class _Recorder:
             self._retention.close()
 
     def _write(self, result: Result) -> None:
-        frame, (last_s, connection, size) = result.frame, self._last
-        self._last = frame.time_s, result.connection, frame.size
+        frame, (last_s, connection, last_size) = result.frame, self._last
+        size = self.footage.size_for(frame)
+        self._last = frame.time_s, result.connection, size
         if self._writer:
             if frame.time_s > last_s and result.connection == connection:  # an outage is no footage
                 self._covered_s += frame.time_s - last_s
             replaced = frame.time_s < last_s  # by another camera, whose time starts again
             gone = not self._writer.path.exists()
-            if replaced or gone or frame.size != size or frame.time_s - self._start_s >= self._segment_s:
+            if replaced or gone or size != last_size or frame.time_s - self._start_s >= self._segment_s:
                 self._finish()
         if self._writer:
             self._retention.require_room()
         else:
             self._tidy()
             self._retention.begin(path := self._free_path(result.timestamp))
-            self._writer, self._start_s, self._covered_s = VideoWriter(path), frame.time_s, 0.0
+            self._writer = VideoWriter(path, hardware=self.footage.encoding.encoder == "auto")
+            self._start_s, self._covered_s = frame.time_s, 0.0
             _create(path)
-        self._writer.write(result.draw(), frame.time_s - self._start_s)
+        self._writer.write(drawn(result, size), frame.time_s - self._start_s)
 
     def _finish(self, sound: bool = True) -> None:
         """Unless all went well, the file is read to see how much of it plays."""
@@ -146,9 +148,9 @@ class _Recorder:
         """An old file that will not go is a fault, but no reason to stop recording."""
         try:
             self._retention.tidy()
-            self.health.recover(_DELETING, at_once=True)
+            self.outlet.health.recover(_DELETING, at_once=True)
         except InputError as error:
-            self.health.fail(str(error), _DELETING)
+            self.outlet.health.fail(str(error), _DELETING)
 
     def _share(self, seconds: float) -> float:
         return 1.0 if seconds >= _WHOLE * self._segment_s else seconds / self._segment_s
