@@ -119,7 +119,7 @@ class Bench:
 
     def load_checked(self, frame: Frame, settings: Settings) -> None:
         """The whole frame is put on the device, where it stays until the next."""
-        self._frame, engine = frame.on_gpu(), self.engine
+        self._frame, engine = frame.to_gpu(), self.engine
         self._letterbox.load([self._frame], SPEC.size, self.stream)
         self._buffers.load(settings, self.stream)
         self.steps(*STEPS)()

@@ -63,13 +63,13 @@ def encoder_parameters(codec, parameters):
     return {"libx264": {"x264-params": parameters}, "libx265": {"x265-params": quiet}}.get(codec, {})
 
 
-def save_numbered(path, count=90, rate=30, codec="libx264", **options):
+def save_numbered(path, count=90, rate=30, codec="libx264", scale=1, **options):
     """Frames that say their own numbers, with a key frame every 15 and B-frames between."""
     parameters = "keyint=15:min-keyint=15:scenecut=0:bframes=3:b-adapt=0"
     with av.open(f"file:{path}", "w", container_options=options) as clip:
         stream = clip.add_stream(codec, rate=rate, options=encoder_parameters(codec, parameters))
         context = stream.codec_context
-        context.height, context.width = numbered(0).shape[:2]
+        context.height, context.width = (scale * side for side in numbered(0).shape[:2])
         context.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         for number in range(count):
             clip.mux(stream.encode(av.VideoFrame.from_ndarray(numbered(number), "bgr24")))

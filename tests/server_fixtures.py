@@ -64,9 +64,10 @@ class Rig:
     def relay(self, *camera, **options):
         return self.keep(RtspRelay(*camera, **options))
 
-    def feed(self, source, keep_s=None, **changes):
+    def feed(self, source, keep_s=None, on_gpu=False, **changes):
         """A started feed, whose frames the test takes with `take`."""
         feed = camera_feed.CameraFeed(replace(parse_camera(source), **changes))
+        feed._sampler.on_gpu = on_gpu
         if keep_s:
             feed.clips(keep_s)
         self._stack.callback(lambda: (feed.stop(), feed.join(time.monotonic() + 1)))

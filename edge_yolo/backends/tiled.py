@@ -46,7 +46,7 @@ class TiledBackend:
             views = views_of(frame.size, self._tile)
             if self.on_gpu and len(views) > 1 and not frame.on_device:  # one upload serves every tile
                 begin("upload")
-                frame = frame.on_gpu()
+                frame = frame.to_gpu()
                 begin(None)
             started.append((views, self._inner.submit([frame.crop(*view) for view in views], settings)))
         return _Pending(started, settings)

@@ -13,8 +13,6 @@ from edge_yolo.core.colour import ColourMatrix, planes_to_bgr
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.planes import Plane, sliced
 
-__all__ = ["ColourMatrix", "Frame", "PixelFormat"]
-
 PixelFormat = Literal["bgr", "bgrx", "nv12", "i420"]
 
 _CHOICES = {"format": get_args(PixelFormat), "matrix": get_args(ColourMatrix)}
@@ -77,7 +75,7 @@ class Frame:
 
         return self._with(download(self.planes))
 
-    def on_gpu(self) -> "Frame":
+    def to_gpu(self) -> "Frame":
         """This frame, with its pixels uploaded if they are on the host."""
         if self.on_device:
             return self

@@ -13,8 +13,10 @@ from av.sidedata.sidedata import SideDataContainer
 from av.video.plane import VideoPlane
 from numpy.typing import NDArray
 
-from edge_yolo.core.frame import ColourMatrix, Frame, PixelFormat
-from edge_yolo.media.aspect import with_square_pixels
+from edge_yolo.core.colour import ColourMatrix
+from edge_yolo.core.frame import Frame, PixelFormat
+from edge_yolo.media.aspect import is_square, with_square_pixels
+from edge_yolo.media.gpu.picture import GpuPicture
 
 # FFmpeg's AVColorSpace. Like FFmpeg and OpenCV, we take an untagged stream for BT.601.
 _MATRICES: dict[int, ColourMatrix] = {1: "bt709", 7: "bt709", 9: "bt2020", 10: "bt2020"}
@@ -27,15 +29,30 @@ _PYAV_RELEASE = int(av.__version__.partition(".")[0])
 ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if _PYAV_RELEASE < 19 else {}
 
 
-def as_frame(picture: VideoFrame, stream: av.VideoStream, source: str, index: int, time_s: float) -> Frame:
+def as_frame(
+    picture: VideoFrame | GpuPicture, stream: av.VideoStream, source: str, index: int, time_s: float
+) -> Frame:
     """As a player shows it. Plain 8-bit 4:2:0 is not copied: its planes are views of the decoder's."""
+    if isinstance(picture, GpuPicture):
+        return replace(picture.frame, source=source, index=index, time_s=time_s)
     planes, pixel_format = _planes(picture)
     matrix = _MATRICES.get(picture.colorspace, "bt601")
     full_range = picture.color_range == _FULL_RANGE or picture.format.name.startswith("yuvj")
     frame = Frame(tuple(planes), pixel_format, matrix, full_range, source, index, time_s)
-    # The container's word comes first. A camera's may be known only to the decoder.
-    pixel_aspect = stream.sample_aspect_ratio or stream.codec_context.sample_aspect_ratio or 0
-    return _upright(with_square_pixels(frame, float(pixel_aspect)), picture)
+    return _upright(with_square_pixels(frame, _pixel_aspect(stream)), picture)
+
+
+def is_plain(picture: VideoFrame, stream: av.VideoStream) -> bool:
+    """Whether its pixels are shown just as a hardware decoder gives them."""
+    is_8_bit_420 = picture.format.name in ("yuv420p", "yuvj420p") and not picture.interlaced_frame
+    return (
+        is_8_bit_420 and is_square(_pixel_aspect(stream)) and not (picture.rotation or _is_mirrored(picture))
+    )
+
+
+def _pixel_aspect(stream: av.VideoStream) -> float:
+    """The container's word comes first. A camera's may be known only to the decoder."""
+    return float(stream.sample_aspect_ratio or stream.codec_context.sample_aspect_ratio or 0)
 
 
 def _upright(frame: Frame, picture: VideoFrame) -> Frame:

@@ -18,7 +18,9 @@ def checked_fps(fps: float | None) -> float | None:
 
 
 class Sampler:
-    """A source's `fps`, which any thread may change, and the frames that it has seen and skipped."""
+    """What is wanted of a source, which any thread may change, and the frames seen and skipped."""
+
+    on_gpu = False  # whether frames are better left on the GPU; heeded from the next file or connection
 
     def __init__(self, fps: float | None = None) -> None:
         self.fps = fps

@@ -5,7 +5,7 @@ import os
 from collections.abc import Generator, Iterator
 from pathlib import Path
 from types import TracebackType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import av
 
@@ -17,6 +17,9 @@ from edge_yolo.media.bitstream import CODECS, Bitstream
 from edge_yolo.media.decoded import ANY_METADATA, as_frame
 from edge_yolo.media.images import check_pixel_count
 from edge_yolo.media.sampling import Sampler, Timeline
+
+if TYPE_CHECKING:
+    from edge_yolo.media.gpu.decoder import GpuDecoder
 
 # FFmpeg will draw a text file as a video of a terminal.
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")
@@ -48,6 +51,7 @@ class VideoReader:
         self._reached_s = 0.0
         self._packets = 0
         self._damaged = False
+        self._gpu: GpuDecoder | None = None
         self._start_s: float | None = None  # the first picture's timestamp
         self._stamps_hold = self._kind != "avi"  # whether a packet's timestamp tells its frame's time
         context = self._stream.codec_context
@@ -57,6 +61,8 @@ class VideoReader:
         return self
 
     def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        if self._gpu:
+            self._gpu.close()
         self._container.close()
 
     def frame_count(self, duration_s: float | None = None, fps: float | None = None) -> int | None:
@@ -73,6 +79,10 @@ class VideoReader:
         A damaged file gives what it can, and then raises InputError.
         """
         timeline = Timeline(sampler := sampler or Sampler())
+        if sampler.on_gpu and self._stamps_hold:
+            from edge_yolo.media.gpu.decoder import GpuDecoder
+
+            self._gpu = GpuDecoder(self._stream, self._stream.codec_context, str(self._path), recorded=True)
         for picture in self._pictures(sampler, timeline):
             if self._start_s is None:
                 self._start_s = picture.time
@@ -90,7 +100,7 @@ class VideoReader:
         count, time_s = timeline.count, timeline.time_s
         if not count:
             raise InputError(f"{self._path}: no frame of it can be decoded: it is cut short or damaged.")
-        if self._damaged or self._is_cut_short():
+        if self._damaged or (self._gpu and self._gpu.damaged) or self._is_cut_short():
             raise InputError(
                 f"{self._path}: the video is cut short or damaged; {count} frames could be read, up to "
                 f"{time_s:.2f} s. Copy it again, or rewrite what is left: ffmpeg -i IN OUT.mp4"
@@ -113,7 +123,7 @@ class VideoReader:
             if sampler.fps and packet and not self._is_needed(packet, timeline):
                 continue
             try:
-                pictures = self._stream.codec_context.decode(packet)
+                pictures = (self._gpu or self._stream.codec_context).decode(packet)
             except av.FFmpegError:
                 self._damaged |= started
                 continue

@@ -116,9 +116,8 @@ class CameraFeed(Feed):
         last_s = None
         with closing(self._capture.frames(self._stopping)) as frames:
             for frame in frames:
-                live = not self._capture.recorded
+                live, self.path = not self._capture.recorded, self._capture.path
                 if last_s is None:
-                    self.path = self._capture.path
                     self.reconnects += self.captured > 0
                 elif live:
                     self.period_s = 0.9 * (self.period_s or 0) + 0.1 * (frame.time_s - last_s)

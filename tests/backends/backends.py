@@ -12,7 +12,7 @@ from edge_yolo.backends.gpu.backend import GpuBackend
 from edge_yolo.backends.gpu.engine.builder import build_plan
 from edge_yolo.backends.gpu.engine.execution import Engine
 from edge_yolo.backends.gpu.engine.shape_profile import Profile
-from edge_yolo.building.input_shapes import fixed
+from edge_yolo.building.tensorrt_graph import fixed
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.settings import Settings
 from edge_yolo.models.layouts.hints import Hints

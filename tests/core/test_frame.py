@@ -91,11 +91,11 @@ def test_a_device_copy_of_any_strides_outlives_its_source(device, view):
 
 
 def test_device_memory_is_reused_but_never_while_a_crop_of_it_lives(simulated_gpu):
-    crop = picture().on_gpu().crop(0, 0, 8, 8)
-    picture().on_gpu()
+    crop = picture().to_gpu().crop(0, 0, 8, 8)
+    picture().to_gpu()
     before = simulated_gpu.controls.allocations
     for seed in range(1, 9):
-        picture(seed=seed).on_gpu()
+        picture(seed=seed).to_gpu()
     assert simulated_gpu.controls.allocations == before
     np.testing.assert_array_equal(crop.bgr(), picture().planes[0][:8, :8])
 
@@ -103,9 +103,9 @@ def test_device_memory_is_reused_but_never_while_a_crop_of_it_lives(simulated_gp
 def test_a_device_frame_is_drawn_on_and_runs_on_the_cpu_backend(device):
     host = in_format(picture().planes[0], "nv12")
     with Detector(small_model_path(), backend="cpu") as detector:
-        found: Detections = detector(host.on_gpu())
+        found: Detections = detector(host.to_gpu())
         assert_same(found, detector(host))
-    np.testing.assert_array_equal(found.draw(host.on_gpu()), found.draw(host))
+    np.testing.assert_array_equal(found.draw(host.to_gpu()), found.draw(host))
     assert (found.draw(host) != host.bgr(exact=False)).any()
 
 
@@ -123,7 +123,7 @@ def test_a_thumbnail_is_the_mean_brightness(placed, pixel_format, size):
 
 def test_a_thumbnail_tames_noise_and_fetches_a_fraction_of_the_frame(simulated_gpu):
     noise = np.random.default_rng(0).normal(128, 16, (1080, 1920)).astype(np.uint8)
-    frame = Frame((noise, np.zeros((540, 960, 2), np.uint8)), "nv12").on_gpu()
+    frame = Frame((noise, np.zeros((540, 960, 2), np.uint8)), "nv12").to_gpu()
     before = simulated_gpu.controls.bytes_downloaded
     assert frame.thumbnail(96).std() < 4.2
     assert simulated_gpu.controls.bytes_downloaded - before == noise.nbytes // 5

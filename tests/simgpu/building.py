@@ -44,6 +44,19 @@ def driver_folder():
     return folder
 
 
+def surface_library():
+    """The stand-in for NVIDIA's libnvbufsurface, which lies on the simulated driver."""
+    source, folder = HERE / "video/nvbufsurface.cpp", driver_folder()
+    library = folder / f"nvbufsurface-{hashlib.sha256(source.read_bytes()).hexdigest()[:16]}.so"
+    with FileLock(folder / "driver.lock"):
+        if not library.exists():
+            options = ["-std=gnu++17", "-shared", "-fPIC", "-I", cuda_headers(), "-L.", "-l:libcuda.so.1"]
+            naming = ["-Wl,-soname,libnvbufsurface.so.1.0.0", "-o", "partial"]
+            subprocess.run(["g++", source, *options, *naming], cwd=folder, check=True)
+            (folder / "partial").rename(library)
+    return library
+
+
 def _compile(sources, folder):
     # pycuda will not load unless every call that it links to exists.
     include = ["-I", str(cuda_headers())]

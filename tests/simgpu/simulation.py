@@ -23,7 +23,14 @@ from tests.simgpu.building import HERE, driver_folder, missing_parts
 SWITCHES = ("integrated", "reverse_threads", "memory_limit_mb", "ignored_barrier_line", "driver_version")
 COUNTERS = (
     *("allocations", "live_allocations", "live_bytes", "live_handles"),
-    *("bytes_uploaded", "captures", "graph_launches", "spinning_waits", "bytes_downloaded"),
+    *(
+        "bytes_uploaded",
+        "captures",
+        "graph_launches",
+        "spinning_waits",
+        "bytes_downloaded",
+        "egl_registrations",
+    ),
 )
 
 

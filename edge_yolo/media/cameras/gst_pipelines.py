@@ -9,20 +9,19 @@ from edge_yolo.media.cameras.camera import Camera
 SOURCE, DECODER = "camera", "decoder"
 BACKLOG, CONVERTER, SINK = "edge-yolo-backlog", "edge-yolo-converter", "edge-yolo-frames"
 
+NVMM = "video/x-raw(memory:NVMM),format=NV12"
 # NVIDIA's surfaces carry their colour matrix outside the caps, so the hardware applies it for us.
-_FROM_NVMM = "nvvidconv{flip} ! video/x-raw,format=BGRx"
-_DECODING = f"decodebin name={DECODER} ! {_FROM_NVMM}"
+FROM_NVMM = "video/x-raw,format=BGRx"
+_NVVIDCONV = "nvvidconv{converted}"
+_DECODING = f"decodebin name={DECODER} ! {_NVVIDCONV}"
 # What the decoder has not yet taken waits here, where it can be measured.
 _BACKLOG = f"queue name={BACKLOG} silent=true max-size-time=0 max-size-buffers=0 max-size-bytes={2**26}"
 _UDP_REORDERING_MS = 200
-# videoconvert passes these three formats through untouched.
-_ENDING = (
-    f"videoconvert name={CONVERTER} ! video/x-raw,format={{NV12,I420,BGRx}}"
-    f" ! appsink name={SINK} sync=false max-buffers=2"
-)
+# videoconvert passes these formats through untouched, and NVMM too.
+_IN_SYSTEM_MEMORY = "video/x-raw,format={NV12,I420,BGRx}"
 _V4L2_FORMATS = {
     "mjpeg": ("image/jpeg", " ! jpegdec"),  # Thor's nvv4l2decoder cannot decode it
-    "h264": ("video/x-h264", f" ! h264parse ! nvv4l2decoder ! {_FROM_NVMM}"),
+    "h264": ("video/x-h264", f" ! h264parse ! nvv4l2decoder ! {_NVVIDCONV}"),
     "yuyv": ("video/x-raw,format=YUY2", ""),
 }
 
@@ -34,20 +33,25 @@ _PACKAGES = {
 }
 
 
-def launch_line(camera: Camera) -> str:
-    """Without a network camera's address and login, which are set as properties of SOURCE."""
+def launch_line(camera: Camera, on_gpu: bool = False) -> str:
+    """Without a network camera's address and login, which are set as properties of SOURCE.
+
+    With `on_gpu`, the sink gets NVMM from whatever passes through nvvidconv.
+    """
     options = camera.options
     if camera.kind == "gst":
         # A pipeline written for OpenCV ends in an appsink of its own.
         start = re.sub(r"!\s*appsink\b[^!]*$", "", camera.target)
-        return f"{start} ! {_ENDING}"
+        return f"{start} ! {_ending(_IN_SYSTEM_MEMORY)}"
     if camera.kind == "csi":
         mode = f" sensor-mode={options['mode']}" if "mode" in options else ""
-        caps = _caps("video/x-raw(memory:NVMM),format=NV12", camera)
-        start = f"nvarguscamerasrc name={SOURCE} sensor-id={camera.target}{mode} ! {caps} ! {_FROM_NVMM}"
+        caps = _caps(NVMM, camera)
+        start = f"nvarguscamerasrc name={SOURCE} sensor-id={camera.target}{mode} ! {caps} ! {_NVVIDCONV}"
     elif camera.kind == "v4l2":
         media, decoder = _V4L2_FORMATS.get(options.get("format", ""), ("video/x-raw", ""))
         start = f'v4l2src name={SOURCE} device="{camera.target}" ! {_caps(media, camera)}{decoder}'
+        if on_gpu and options.get("format") == "yuyv":
+            start += f" ! {_NVVIDCONV}"
     elif camera.over_rtsp:
         transport = f"udp latency={_UDP_REORDERING_MS}" if camera.transport == "udp" else "tcp latency=0"
         start = f"rtspsrc name={SOURCE} protocols={transport} ! application/x-rtp,media=video"
@@ -55,7 +59,12 @@ def launch_line(camera: Camera) -> str:
     else:
         start = f"souphttpsrc name={SOURCE} retries=0 ! {_DECODING}"
     flip = f" flip-method={options['flip']}" if "flip" in options else ""
-    return f"{start.replace('{flip}', flip)} ! {_ENDING}"
+    start = start.replace("{converted}", f"{flip} ! {NVMM if on_gpu else FROM_NVMM}")
+    return f"{start} ! {_ending(f'{_IN_SYSTEM_MEMORY};{NVMM}' if on_gpu else _IN_SYSTEM_MEMORY)}"
+
+
+def _ending(caps: str) -> str:
+    return f"videoconvert name={CONVERTER} ! {caps} ! appsink name={SINK} sync=false max-buffers=2"
 
 
 def autoplugged(camera: Camera) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ import re
 import threading
 import time
 from collections.abc import Generator
+from contextlib import closing
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -13,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from edge_yolo.core.addresses import Address
+from edge_yolo.core.colour import ColourMatrix
 from edge_yolo.core.errors import InputError, SetupError
-from edge_yolo.core.frame import ColourMatrix, Frame, PixelFormat
+from edge_yolo.core.frame import Frame, PixelFormat
 from edge_yolo.media.aspect import with_square_pixels
 from edge_yolo.media.cameras.camera import (
     FIRST_PICTURE_S,
@@ -39,6 +41,8 @@ from edge_yolo.media.cameras.gst_pipelines import (
 from edge_yolo.media.cameras.gst_probes import Probes, is_decoder, names_in
 from edge_yolo.media.cameras.intake import Admitted, Intake
 from edge_yolo.media.cameras.modes import csi_options, usb_options
+from edge_yolo.media.gpu.check import warn_of_fall_back
+from edge_yolo.media.gpu.nvmm import NvmmFrames, is_nvmm
 from edge_yolo.media.sampling import Sampler
 
 _POLL_NS = 100_000_000
@@ -91,6 +95,10 @@ def _extract() -> Any:
     return function
 
 
+class _NotNegotiated(CameraLost):
+    """Two elements have no format in common."""
+
+
 class _Handshake:
     """What rtspsrc is told, and tells, while it connects."""
 
@@ -123,13 +131,36 @@ class GstCapture:
         for element in autoplugged(camera):
             if not self._gst.ElementFactory.find(element):
                 raise self._missing(element)
-        self._assemble(camera)
+        self._assemble(camera, on_gpu=False)
+        self._nvmm_works = camera.kind != "gst"  # a user's own pipeline ends in system memory
 
     def frames(self, stopping: threading.Event) -> Generator[Frame, None, None]:
+        """If pictures come and none gets through as NVMM, system memory is tried at once."""
+        fault: Exception | None = None
+        if self._intake.sampler.on_gpu and self._nvmm_works:
+            heard_s, self._delivered = self._intake.heard_s, False
+            try:
+                yield from self._connect(stopping, on_gpu=True)
+                return
+            except (CameraLost, InputError, SetupError) as error:
+                is_refusal = isinstance(error, _NotNegotiated | InputError | SetupError)
+                if self._delivered or isinstance(error, SinglePicture):
+                    raise
+                if not is_refusal and self._intake.heard_s == heard_s:
+                    raise
+                fault = error.with_traceback(None)
+        with closing(self._connect(stopping, on_gpu=False)) as frames:
+            for frame in frames:
+                if fault and self._nvmm_works:
+                    self._nvmm_works = False
+                    warn_of_fall_back(self._camera.name, fault)
+                yield frame
+
+    def _connect(self, stopping: threading.Event, on_gpu: bool) -> Generator[Frame, None, None]:
         camera = self._camera
         if camera.kind in ("csi", "v4l2"):
             camera = replace(camera, options=(csi_options if camera.kind == "csi" else usb_options)(camera))
-        pipeline, handshake = self._assemble(camera), None
+        pipeline, handshake = self._assemble(camera, on_gpu), None
         if camera.address and camera.over_rtsp:
             handshake = _Handshake(pipeline.get_by_name(SOURCE), camera.address)
         try:
@@ -141,14 +172,14 @@ class GstCapture:
             if not tcp_refused or camera.transport or camera.over_tls or isinstance(lost, LoginRefused):
                 raise
         assert camera.address
-        pipeline = self._assemble(replace(camera, transport="udp"))
+        pipeline = self._assemble(replace(camera, transport="udp"), on_gpu)
         _Handshake(pipeline.get_by_name(SOURCE), camera.address)
         yield from self._play(pipeline, stopping)
 
     def _play(self, pipeline: Any, stopping: threading.Event) -> Generator[Frame, None, None]:
         gst, camera, intake = self._gst, self._camera, self._intake
         sink, backlog, bus = pipeline.get_by_name(SINK), pipeline.get_by_name(BACKLOG), pipeline.get_bus()
-        probes = Probes(gst, pipeline, camera, intake)
+        probes, nvmm = Probes(gst, pipeline, camera, intake), NvmmFrames(gst, camera.name, self._host_frame)
         # A snapshot is known only by the end of the stream, so it waits for that or for a second picture.
         held: Frame | None = None
         try:
@@ -166,7 +197,7 @@ class GstCapture:
                 if time.monotonic() - max(asked_s, intake.heard_s or 0) >= limit_s:
                     raise CameraLost(f"no frame for {limit_s:g} s")
                 if sample and first:
-                    self.path, self.recorded = probes.path, probes.recorded
+                    self.recorded = probes.recorded
                     sink.set_property("drop", not self.recorded)
                     limit_s = limit_s if self.recorded else camera.timeout_s
                 if sample and not self.recorded:
@@ -175,7 +206,9 @@ class GstCapture:
                     frame, held = held, None
                     yield frame
                 if sample and (admitted := probes.admitted(sample.get_buffer().pts)):
-                    frame, sample = self._as_frame(sample, admitted), None
+                    frame, sample = self._as_frame(sample, admitted, nvmm), None
+                    self.path = probes.path + (", on the GPU" if frame.on_device else "")
+                    self._delivered = True
                     if first and probes.bare_pictures and intake.sampler.seen == seen + 1:
                         held = frame
                     else:
@@ -190,13 +223,15 @@ class GstCapture:
                         raise CameraLost(_ARGUS_ADVICE)
                     return
         finally:
+            self._nvmm_works &= not nvmm.faulted
+            nvmm.close()
             pipeline.set_state(gst.State.NULL)
             probes.close()
 
-    def _assemble(self, camera: Camera) -> Any:
+    def _assemble(self, camera: Camera, on_gpu: bool) -> Any:
         gst = self._gst
         try:
-            pipeline = gst.parse_launch_full(launch_line(camera), None, gst.ParseFlags.FATAL_ERRORS)
+            pipeline = gst.parse_launch_full(launch_line(camera, on_gpu), None, gst.ParseFlags.FATAL_ERRORS)
         except self._glib.Error as error:
             pipeline, no_element = None, error.code == gst.ParseError.NO_SUCH_ELEMENT
             message = camera.scrubbed(error.message)
@@ -244,16 +279,23 @@ class GstCapture:
         error, details = message.parse_error()[0], message.parse_error_details()
         if error.matches(gst.ResourceError.quark(), gst.ResourceError.NOT_AUTHORIZED):
             raise LoginRefused
-        text = camera.scrubbed(error.message).rstrip(".")
+        text, kind = camera.scrubbed(error.message).rstrip("."), CameraLost
         if details and details.get_int("flow-return") == (True, gst.FlowReturn.NOT_NEGOTIATED):
             text = "it cannot give the size, rate or format that the rest of the pipeline asks for"
+            kind = _NotNegotiated
         elif connecting and camera.over_tls:  # GStreamer's words do not tell that TLS failed
             text += f"; {TLS_ADVICE}"
         elif camera.kind == "csi":
             text += f". {_ARGUS_ADVICE}"
-        raise CameraLost(f"{message.src.get_name().rstrip('0123456789')}: {text}")
+        raise kind(f"{message.src.get_name().rstrip('0123456789')}: {text}")
 
-    def _as_frame(self, sample: Any, admitted: Admitted) -> Frame:
+    def _as_frame(self, sample: Any, admitted: Admitted, nvmm: NvmmFrames) -> Frame:
+        frame = nvmm.frame(sample) if is_nvmm(sample) else self._host_frame(sample)
+        frame = replace(frame, source=self._camera.name, index=admitted.number, time_s=admitted.time_s)
+        info = self._video.VideoInfo.new_from_caps(sample.get_caps())
+        return with_square_pixels(frame, info.par_n / info.par_d)
+
+    def _host_frame(self, sample: Any) -> Frame:
         buffer, info = sample.get_buffer(), self._video.VideoInfo.new_from_caps(sample.get_caps())
         layout = self._video.buffer_get_video_meta(buffer) or info
         pixel_format, (height, width) = _FORMATS[info.finfo.name], (info.height, info.width)
@@ -272,5 +314,4 @@ class GstCapture:
         )
         matrix = _MATRICES.get(info.colorimetry.matrix.value_nick, "bt601")
         full_range = info.colorimetry.range.value_nick == "0-255"
-        frame = Frame(planes, pixel_format, matrix, full_range, self._camera.name, *admitted)
-        return with_square_pixels(frame, info.par_n / info.par_d)
+        return Frame(planes, pixel_format, matrix, full_range)

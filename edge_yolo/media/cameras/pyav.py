@@ -1,10 +1,11 @@
-"""RTSP, HTTP and V4L2 cameras through PyAV, decoded on the CPU."""
+"""RTSP, HTTP and V4L2 cameras through PyAV, decoded on the CPU or by NVDEC."""
 
 import errno
 import os
 import threading
 import time
 from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Any
 
@@ -28,6 +29,7 @@ from edge_yolo.media.cameras.intake import Intake
 from edge_yolo.media.cameras.modes import usb_options
 from edge_yolo.media.decoded import ANY_METADATA, as_frame
 from edge_yolo.media.sampling import Sampler
+from edge_yolo.system.machine import is_jetson
 
 # FFmpeg's own defaults study a stream for seconds before the first frame.
 _QUICK_START = {"fpsprobesize": "0", "analyzeduration": "500000"}
@@ -85,6 +87,9 @@ class _Decoder:
             self._since_s, self._busy_s = now_s, 0.0
         return pictures
 
+    def flush_buffers(self) -> None:
+        self.context.flush_buffers()
+
     def _configure(self) -> None:
         self.context.options = {"max_pixels": str(MAX_PIXELS)}
         if self.context.name == "hevc":  # or it gives nothing of a stream with no key frames
@@ -104,9 +109,9 @@ class AvCapture:
     def frames(self, stopping: threading.Event) -> Generator[Frame, None, None]:
         began_s, opened = time.monotonic(), False
         try:
-            with self._open() as container:
+            with self._open() as container, ExitStack() as decoders:
                 opened = True
-                yield from self._decode(container, stopping)
+                yield from self._decode(container, decoders, stopping)
             return
         except (av.FFmpegError, OSError) as error:
             lost = self._explain(error, None if opened else time.monotonic() - began_s)
@@ -144,19 +149,22 @@ class AvCapture:
         return container
 
     def _decode(
-        self, container: av.container.InputContainer, stopping: threading.Event
+        self, container: av.container.InputContainer, decoders: ExitStack, stopping: threading.Event
     ) -> Generator[Frame, None, None]:
         camera, intake, kind = self._camera, self._intake, container.format.name
         stream = next(iter(container.streams.video), None)
         if stream is None or stream.codec_context is None:
             raise CameraLost("the stream has no video that FFmpeg can decode")
-        self.path = f"PyAV, {stream.codec_context.name} decoded on the CPU"
         self.recorded = camera.over_http and (container.size or 0) > 0 and kind not in _ENDLESS_FORMATS
         self.recorded |= kind in _PLAYLISTS and bool(container.duration)  # one that lists its end
         packets: Iterator[Any] = container.demux(stream)
         if camera.over_http and (kind == "image2" or kind.endswith("_pipe")):
             packets = _unless_single(packets)
-        decoder, pictured_s = _Decoder(stream), time.monotonic()
+        decoder, gpu, pictured_s = _Decoder(stream), None, time.monotonic()
+        if intake.sampler.on_gpu and not is_jetson():  # where PyAV is only the way round a broken GStreamer
+            from edge_yolo.media.gpu.decoder import GpuDecoder
+
+            gpu = decoders.enter_context(closing(GpuDecoder(stream, decoder, camera.name, self.recorded)))
         intake.connected()
         intake.paced = kind in _PLAYLISTS
         intake.encoded_as(stream.codec_context.name, stream.codec_context.extradata)
@@ -168,7 +176,7 @@ class AvCapture:
             pts_s = None if packet.pts is None else packet.pts * tick_s
             try:
                 wanted = not packet.size or intake.packet(packet, pts_s, packet.is_keyframe, self.recorded)
-                pictures = decoder.decode(packet) if wanted else []
+                pictures = (gpu or decoder).decode(packet) if wanted else []
             except av.InvalidDataError:
                 if self.recorded:
                     raise
@@ -176,6 +184,8 @@ class AvCapture:
             for picture in pictures:
                 if admitted := intake.picture((picture.pts or 0) * tick_s, self.recorded):
                     frame = as_frame(picture, stream, camera.name, *admitted)
+                    where = f"by {gpu.hardware}, on the GPU" if gpu and gpu.hardware else "on the CPU"
+                    self.path = f"PyAV, {stream.codec_context.name} decoded {where}"
                     yield replace(frame, decode_s=time.monotonic() - received_s)
                 pictured_s = received_s = time.monotonic()
             if time.monotonic() - max(pictured_s, intake.heard_s or 0) > FIRST_PICTURE_S + camera.timeout_s:

@@ -16,7 +16,7 @@ from edge_yolo.backends.gpu.cuda.device import Device
 from edge_yolo.backends.gpu.engine.builder import build_plan
 from edge_yolo.backends.gpu.engine.execution import Context, Engine
 from edge_yolo.backends.gpu.engine.shape_profile import Profile
-from edge_yolo.building.input_shapes import fixed
+from edge_yolo.building.tensorrt_graph import fixed
 from edge_yolo.core.errors import InputError, ModelError, SetupError
 from edge_yolo.core.settings import Settings
 from edge_yolo.models.onnx.session import open_session
@@ -117,7 +117,7 @@ def test_no_batch_size_up_to_16_is_captured_again(simulated_gpu, device, monkeyp
 
 def test_copies_take_no_turn_of_the_slots(simulated_gpu, device):
     """With two copies to each submission, every frame would get the same slot, and wait for the last."""
-    backend, frame = gpu_backend(device, small_model()), picture().on_gpu()
+    backend, frame = gpu_backend(device, small_model()), picture().to_gpu()
     for _ in range(backend.depth):
         backend.submit([frame.copy().copy()], DEFAULT)
     assert all(slot.ticket for slot in backend._slots)

@@ -14,11 +14,13 @@ import edge_yolo
 from edge_yolo.backends.gpu import launcher
 from edge_yolo.backends.gpu.cuda.device import Device
 from edge_yolo.backends.gpu.cuda.driver import pycuda
+from edge_yolo.backends.gpu.cuda.memory import Pitched
 from edge_yolo.backends.gpu.cuda.streams import Event, Stream
+from edge_yolo.backends.gpu.cuda.transfers import copy_nv12
 from edge_yolo.backends.gpu.engine.builder import build_plan
 from edge_yolo.backends.gpu.engine.execution import Context, Engine
 from edge_yolo.backends.gpu.engine.shape_profile import Profile
-from edge_yolo.building.input_shapes import fixed
+from edge_yolo.building.tensorrt_graph import fixed
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.settings import Settings
 from edge_yolo.models.onnx.session import open_session
@@ -59,6 +61,10 @@ def exercise(device, patch):
     surface.overwrite(np.zeros_like(frames[0].planes[0]))
     (plane,) = copy.planes
     assert ctypes.string_at(plane.address, len(plane.extent)) == frames[0].planes[0].tobytes()
+    luma = DeviceArray(device, frames[0].planes[0][..., 0].copy())
+    rows = Pitched(luma.__cuda_array_interface__["data"][0], 30)
+    copied = Frame(copy_nv12(rows, rows, (160, 30), writer=luma.stream.handle), "nv12")
+    np.testing.assert_array_equal(copied.on_host().planes[0], frames[0].planes[0][..., 0])
     for owner, step in ((launcher.Launcher, "launch"), (Context, "enqueue")):
         with closing(gpu_backend(device, model)) as backend, patch.context() as failing:
             failing.setattr(owner, step, lambda *_: 1 / 0)

@@ -24,7 +24,7 @@ struct Controls {
     char ignored_barrier_file[64];
     long allocations, live_allocations, live_bytes, live_handles, bytes_uploaded, captures, graph_launches;
     long spinning_waits;  // for events
-    long bytes_downloaded;
+    long bytes_downloaded, egl_registrations;
 };
 extern "C" Controls simgpu_controls;
 
@@ -37,6 +37,12 @@ using Work = std::function<CUresult()>;
 struct CUarray_st {
     const char* bytes;
     size_t pitch, row_bytes, rows;
+};
+
+// What an EGLImageKHR points to here: an NV12 surface.
+struct EglImage {
+    CUarray_st planes[2];
+    bool block_linear;
 };
 
 struct Extent {

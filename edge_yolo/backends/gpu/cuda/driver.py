@@ -26,6 +26,10 @@ _ARGUMENTS: dict[str, tuple[Any, ...]] = {
     "cuStreamIsCapturing": (c_void_p, POINTER(c_int)),
     "cuEventRecordWithFlags": (c_void_p, c_void_p, c_uint),
     "cuEventElapsedTime": (POINTER(ctypes.c_float), c_void_p, c_void_p),
+    # Nor reach a Jetson's video surfaces.
+    "cuGraphicsEGLRegisterImage": (POINTER(c_void_p), c_void_p, c_uint),
+    "cuGraphicsResourceGetMappedEglFrame": (c_void_p, c_void_p, c_uint, c_uint),
+    "cuGraphicsUnregisterResource": (c_void_p,),
     "cuDriverGetVersion": (POINTER(c_int),),
     "cuGetErrorString": (c_int, POINTER(ctypes.c_char_p)),
 }

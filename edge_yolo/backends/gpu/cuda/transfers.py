@@ -23,6 +23,8 @@ from edge_yolo.core.errors import InputError
 from edge_yolo.core.planes import DevicePlane, Plane, strided_extent
 
 _MOST_IDLE = 32  # buffers; more are left only by a program that kept many frames and then dropped them
+_PITCH_ALIGNMENT = 512  # as cuMemAllocPitch has it; copies within the GPU are promised to work only with that
+_DECODERS_SHARE = 1 / 8  # of the GPU's memory
 
 
 class Block:
@@ -72,6 +74,11 @@ class FramePool:
         block = Block(buffer)
         weakref.finalize(block, self._idle.append, buffer).atexit = False
         return block
+
+    @property
+    def held_bytes(self) -> int:
+        with self._lock:
+            return sum(buffer.nbytes for buffer in self._buffers.difference(self._idle.copy()))
 
     def release_idle(self) -> None:
         with self.device.current(), self._lock:
@@ -125,6 +132,37 @@ def duplicate(planes: Sequence[Plane]) -> tuple[DevicePlane, ...]:
             copies.append(DevicePlane(address, plane.shape, plane.strides, owner=block))
             to += len(extent)
     return tuple(copies)
+
+
+def copy_nv12(
+    luma: Pitched, chroma: Pitched, size: tuple[int, int], writer: int | None = None
+) -> tuple[Plane, ...]:
+    """A decoder's picture, once the stream `writer` has finished it, so that the decoder can have it back.
+
+    The copy is on the GPU, unless the program keeps so many frames there that the network might lack room.
+    """
+    pool, (height, width) = frame_pool(), size
+    chroma_shape = ((height + 1) // 2, (width + 1) // 2, 2)
+    pitch, rows = -(-width // _PITCH_ALIGNMENT) * _PITCH_ALIGNMENT, height + chroma_shape[0]
+    layouts = ((size, (pitch, 1), 0), (chroma_shape, (pitch, 2, 1), pitch * height))
+    planes: tuple[Plane, ...]
+    with pool.copying() as stream:
+        if pool.held_bytes < _DECODERS_SHARE * pool.device.memory_bytes:
+            block = pool.take(rows * pitch)
+            target = Pitched(block.address, pitch)
+            planes = tuple(
+                DevicePlane(block.address + at, shape, steps, owner=block) for shape, steps, at in layouts
+            )
+        else:
+            pixels = np.empty(rows * pitch, np.uint8)
+            target = Pitched(pixels.ctypes.data, pitch, "host")
+            planes = tuple(np.ndarray(shape, np.uint8, pixels, at, steps) for shape, steps, at in layouts)
+        if writer is not None:
+            stream.follow(writer)
+        copy_rows(luma, target, width, height, stream)
+        below = target._replace(address=target.address + pitch * height)
+        copy_rows(chroma, below, 2 * chroma_shape[1], chroma_shape[0], stream)
+    return planes
 
 
 def download(planes: Sequence[Plane]) -> tuple[NDArray[np.uint8], ...]:

@@ -17,6 +17,7 @@ from edge_yolo.backends.gpu.engine.bindings import (
     load_tensorrt,
     logger,
     new_runtime,
+    numpy_type,
     tensorrt_version,
 )
 from edge_yolo.core.cache import Entry
@@ -24,15 +25,6 @@ from edge_yolo.core.errors import ModelError, SetupError
 
 Shape = tuple[int, ...]
 
-_NUMPY_TYPES = {
-    "FLOAT": "f4",
-    "HALF": "f2",
-    "INT64": "i8",
-    "INT32": "i4",
-    "INT8": "i1",
-    "UINT8": "u1",
-    "BOOL": "?",
-}
 _REBUILD = "Build it again from the ONNX file with `edge-yolo build`."
 
 
@@ -205,8 +197,7 @@ def _tensors(trt: Any, engine: Any) -> tuple[InputTensor, tuple[Tensor, ...]]:
             raise ModelError(
                 f"The engine's tensor {name!r} is in a packed format, not plain NCHW. {_REBUILD}"
             )
-        kind = engine.get_tensor_dtype(name)
-        dtype = np.dtype(_NUMPY_TYPES.get(kind.name) or f"V{math.ceil(kind.itemsize)}")
+        dtype = numpy_type(engine.get_tensor_dtype(name))
         is_input = engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT
         (inputs if is_input else outputs).append(Tensor(name, tuple(engine.get_tensor_shape(name)), dtype))
     if [(len(tensor.shape), tensor.shape[1:2], tensor.dtype.kind) for tensor in inputs] != [(4, (3,), "f")]:
