@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from edge_yolo.profiling.profiler import profile
     from edge_yolo.service.pipeline import Pipeline
     from edge_yolo.streaming.result import Result
+    from edge_yolo.streaming.tracker.tracker import Tracker
 
 __all__ = [
     "CheckError",
@@ -25,6 +26,7 @@ __all__ = [
     "Pipeline",
     "Result",
     "SetupError",
+    "Tracker",
     "build",
     "evaluate",
     "profile",
@@ -40,6 +42,7 @@ _HOMES = {
     "profile": "profiling.profiler",
     "Pipeline": "service.pipeline",
     "Result": "streaming.result",
+    "Tracker": "streaming.tracker.tracker",
     **dict.fromkeys(("CheckError", "EdgeYoloError", "InputError", "ModelError", "SetupError"), "core.errors"),
 }
 

@@ -3,30 +3,67 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import NotRequired, TypedDict
 
-from edge_yolo.core import detections as core
 from edge_yolo.core.detections import Detections
+from edge_yolo.core.frame import Frame
 from edge_yolo.core.settings import Settings
 
-Overlay = Callable[[NDArray[np.uint8]], None]  # draws on a BGR picture, in place
+Overlay = Callable[[NDArray[np.uint8], "Result"], None]  # draws a result on a BGR picture, in place
+
+
+class Event(TypedDict):
+    """Something that a tracked object did at a zone or a line, with the keys of its JSON."""
+
+    id: str  # never used twice, by any camera or run
+    type: Literal["enter", "exit", "loiter", "cross"]
+    zone: NotRequired[str]
+    line: NotRequired[str]
+    direction: NotRequired[Literal["in", "out"]]
+    tracker_id: int
+    label: str
+    xyxy: list[float]
+    confidence: float
+    dwell_s: NotRequired[float]
+    # Only the exit of an object that vanished has these: they are those of its last sighting.
+    frame: NotRequired[int]
+    time_s: NotRequired[float]
+    timestamp: NotRequired[float | None]
+    # From the events sink.
+    snapshot: NotRequired[str]
+    clip: NotRequired[str]
+
+
+class TrackMemory(NamedTuple):
+    """What the tracker knows beyond the ids, for later stages. A track has a key from its first sighting."""
+
+    now_s: float  # the tracker's clock, which runs on where the frames' times stand still
+    keys: list[int]  # for each detection; -1 where it shows no track
+    last_seen_s: Mapping[int, float]  # for every track that is remembered, by its key
 
 
 @dataclass(frozen=True)
-class Result(core.Result):
+class Result:
     """One item of a Pipeline, or of `Detector.stream`."""
 
+    frame: Frame
+    detections: Detections
+    age_ms: float  # from when the frame was read to when its detections were ready
+    wait_ms: float = 0.0  # the part of that before detection started
+    timestamp: float | None = None  # Unix time at which a live frame arrived; None for a recorded one
     camera: str = ""  # the feed's name, which all of `detect`'s files share
     connection: int = 0  # changes after every break in the stream
     settings: Settings = field(default_factory=Settings, repr=False)  # the camera's thresholds
     held: bool = False  # the network was skipped, and the detections are the last frame's
     zones: Mapping[str, int] = field(default_factory=dict)  # objects inside now
-    lines: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # crossings, in and out
-    events: Sequence[Mapping[str, Any]] = ()
+    lines: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # crossings: in, out and by_class
+    events: Sequence[Event] = ()
     overlays: tuple[Overlay, ...] = field(default=(), repr=False)
+    tracks: TrackMemory | None = field(default=None, repr=False)
 
     @property
     def live(self) -> bool:
@@ -62,13 +99,13 @@ class Result(core.Result):
             "time_s": round(self.frame.time_s, 6),
             "timestamp": self.timestamp and round(self.timestamp, 3),
         }
-        return [{**event, **moment} for event in self.events]
+        return [{**event, **moment, **event} for event in self.events]
 
     def draw(self) -> NDArray[np.uint8]:
         """A BGR copy of the frame with its boxes, zones and lines."""
         picture = self.detections.draw(self.frame)
         for overlay in self.overlays:
-            overlay(picture)
+            overlay(picture, self)
         return picture
 
 

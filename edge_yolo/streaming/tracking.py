@@ -1,68 +1,69 @@
-"""Ids that follow objects from frame to frame, by trackforge's ByteTrack."""
+"""The stage that gives a camera's detections their ids."""
 
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
 
+import msgspec
 import numpy as np
 
-from edge_yolo.core.detections import Detections
-from edge_yolo.core.errors import require_extra
-from edge_yolo.streaming.result import Result
+from edge_yolo.core.settings import Settings
+from edge_yolo.streaming.result import Result, TrackMemory
 from edge_yolo.streaming.stage import Stage
+from edge_yolo.streaming.tracker.tracker import Step, Tracker, TrackOptions
 
-_MEMORY_FRAMES = 30  # how long a hidden object keeps its id
-_LEAST_OVERLAP = 0.1  # low, since objects move far between the frames of a camera that drops some
 _MOST_SOURCES = 256  # a folder of stills is one source for each
+_UNTIMED_STEP_S = 0.1  # between bare arrays, which have no times
 
 
 class Tracking(Stage):
     """For one feed. Each source in it has ids of its own, from 1."""
 
-    def __init__(self) -> None:
-        require_extra("track", "Tracking", "trackforge")
-        self._tracks_of = lru_cache(_MOST_SOURCES)(lambda source: _Tracks())
+    def __init__(self, options: TrackOptions) -> None:
+        self._options = options
+        self._source = lru_cache(_MOST_SOURCES)(lambda name: _Source())
 
     def __str__(self) -> str:
         return "tracked"
 
+    def loosened(self, settings: Settings) -> Settings:
+        return msgspec.structs.replace(settings, conf=min(settings.conf, self._options.low_conf))
+
     def after(self, result: Result) -> Result:
-        return replace(
-            result, detections=self._tracks_of(result.frame.source).update(result, result.detections)
-        )
+        return self._source(result.frame.source).track(result, self._options)
 
     def inherit(self, earlier: "Tracking") -> None:
-        self._tracks_of = earlier._tracks_of
+        self._source = earlier._source
 
 
-class _Tracks:
+class _Source:
     def __init__(self) -> None:
-        self._view: object = None
-        self._tracker: Any = None
-        self._index = self._highest_id = self._first_id = 0
+        self._tracker = Tracker()
+        self._last: Step | None = None
+        self._index, self._time_s = 0, 0.0  # of the last frame
+        self._clock_s, self._step_s = 0.0, _UNTIMED_STEP_S
 
-    def update(self, result: Result, found: Detections) -> Detections:
-        view = (result.connection, result.frame.size)
-        if view != self._view or result.frame.index < self._index:
-            self._start_again()
-        self._view, self._index = view, result.frame.index
-        corner, size = found.xyxy[:, :2], found.xyxy[:, 2:] - found.xyxy[:, :2]
-        # A box clipped to nothing at the frame's edge would have no aspect ratio.
-        boxes = np.hstack([corner, np.maximum(size, 1)]).tolist()
-        ids = np.full(len(found), -1, np.int64)
-        rows = list(zip(boxes, found.confidence.tolist(), found.class_id.tolist(), strict=True))
-        for track_id, _, _, _, position in self._tracker.update(rows):
-            if position is not None:
-                ids[position] = self._first_id + track_id
-        self._highest_id = int(ids.max(initial=self._highest_id))
-        return replace(found, tracker_id=ids)
+    def track(self, result: Result, options: TrackOptions) -> Result:
+        tracker, frame = self._tracker, result.frame
+        tracker.conf, tracker.options = result.settings.conf, options
+        if frame.index < self._index:  # the same file once more
+            tracker.reset()
+            self._last = None
+        elif self._last and frame.time_s > self._time_s:
+            self._step_s = frame.time_s - self._time_s
+        # A frame whose time stands still or goes back is taken to follow at the same rate as the last.
+        self._index, self._time_s, self._clock_s = frame.index, frame.time_s, self._clock_s + self._step_s
+        if result.held and self._last:
+            tracker.hold(self._clock_s)
+        else:
+            self._last = _reported(tracker.step(result.detections, self._clock_s, frame), result.settings)
+        memory = TrackMemory(self._clock_s, self._last.keys.tolist(), tracker.last_seen)
+        return replace(result, detections=self._last.detections, tracks=memory)
 
-    def _start_again(self) -> None:
-        """After a break, what stands in an object's old place may be another. No id is used twice."""
-        from trackforge import BYTETRACK
 
-        # The caller's own threshold has already chosen the boxes, so every one may start a track.
-        self._tracker = BYTETRACK(
-            track_thresh=0, det_thresh=0, track_buffer=_MEMORY_FRAMES, match_thresh=1 - _LEAST_OVERLAP
-        )
-        self._first_id = self._highest_id
+def _reported(step: Step, settings: Settings) -> Step:
+    """Without the weak boxes that were asked for only for the tracker's sake."""
+    found, strong = step.detections, step.detections.confidence > np.float32(settings.conf)
+    if strong.all():
+        return step
+    # The limits drop the worst boxes first, so while a weak one is left they have cost no other.
+    return Step(replace(found[strong], capped=False, overflowed=False), step.keys[strong])

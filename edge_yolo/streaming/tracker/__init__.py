@@ -1,0 +1,1 @@
+"""The tracker: ids that follow objects through time, at any frame rate."""
