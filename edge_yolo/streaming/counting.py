@@ -2,7 +2,7 @@
 
 import uuid
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, cast
 
@@ -59,7 +59,7 @@ class Counting(Stage):
         self._anchor = anchor
         self._zones = [(zone, np.array(zone.polygon, np.float32), _labels(zone, spec)) for zone in zones]
         self._lines = {line.name: (line, _labels(line, spec)) for line in lines}
-        self._crossings = {line.name: Counter[tuple[str, _Direction]]() for line in lines}
+        self._crossings = {line.name: Counter[tuple[str, str]]() for line in lines}
         self._objects: dict[int, _Object] = {}  # by the track's key
 
     def __str__(self) -> str:
@@ -102,7 +102,7 @@ class Counting(Stage):
                 seen.seen_s, seen.seen_in = memory.now_s, (frame.index, frame.time_s, result.timestamp)
             for name, visit in seen.visits.items():
                 inside[name] += visit.entered
-        totals = {name: _totals(crossings) for name, crossings in self._crossings.items()}
+        totals = {name: line_totals(crossings) for name, crossings in self._crossings.items()}
         return replace(
             result, zones=inside, lines=totals, events=events, overlays=(*result.overlays, self._draw)
         )
@@ -173,7 +173,8 @@ def _vanished(seen: _Object) -> Iterator[Event]:
             yield seen.event("exit", zone=name, dwell_s=round(seen.seen_s - visit.since_s, 3), **moment)
 
 
-def _totals(crossings: Counter[tuple[str, _Direction]]) -> dict[str, Any]:
+def line_totals(crossings: Mapping[tuple[str, str], int]) -> dict[str, Any]:
+    """A line's part of the JSON, from its counts by label and direction."""
     totals: dict[str, Any] = {"in": 0, "out": 0, "by_class": {}}
     for (label, direction), count in crossings.items():
         totals[direction] += count

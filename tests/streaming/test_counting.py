@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 
 from edge_yolo import Detections, InputError, Pipeline
-from edge_yolo.models.model import Model
 from edge_yolo.streaming.camera_options import CameraOptions
 from edge_yolo.streaming.tracker.tracker import TrackOptions
 from edge_yolo.streaming.zones import Line, Zone
-from tests.squares import NAMES, save_model
+from tests.squares import NAMES
 from tests.streaming.doubles import result
 
 GATE = Line("gate", (0.2, 0.5), (0.8, 0.5))
@@ -45,9 +44,8 @@ class Camera:
 
 
 @pytest.fixture
-def camera(tmp_path):
-    spec = Model.from_bytes(save_model(tmp_path / "m.onnx").read_bytes(), "m.onnx").spec
-    return lambda **options: Camera(spec, **options)
+def camera(detector):
+    return lambda **options: Camera(detector.spec, **options)
 
 
 def events(results, *keys):

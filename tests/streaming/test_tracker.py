@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from edge_yolo import Detections, Frame, InputError, Tracker
-from edge_yolo.core.frame import DevicePlane
+from edge_yolo.core.planes import DevicePlane
 from edge_yolo.streaming.tracker.appearance import colours
 from edge_yolo.streaming.tracker.matching import best_pairs, nearby
 

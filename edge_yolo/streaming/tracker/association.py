@@ -25,6 +25,7 @@ _PARTIAL = 0.2  # how far a box's centre is off, as a share of its error in size
 _CUT_GROWTH, _EDGE_GROWTH = 0.1, 0.6  # the share of a change in size that counts, across an edge and along it
 _COLOUR_NOISE = 13.0  # in levels
 _COLOUR_USUAL = 1.0  # what colour adds to a right match, which should cost the same with a picture as without
+_MOST_FOR_COLOUR = 10.0  # from one frame to the next: the light may have changed
 _SLOW, _FAST = 0.6, 2.0  # a walker's lengths a second, and the cost of assuming more
 _SHIFT_SIGNIFICANCE = 4.0
 
@@ -115,9 +116,10 @@ def _match(
     gate = np.where(confirmed & (missed | weak[columns]), _GATE, _UNOPPOSED_GATE)
     hopeful = np.flatnonzero(cost < gate + _COLOUR_USUAL)
     rows, columns, cost, gate = _at(hopeful, rows, columns, cost, gate)
-    cost += same_part[hopeful] * _colour_cost(
+    unlike = same_part[hopeful] * _colour_cost(
         tracks.colour.take(rows, axis=-1), boxes.colour.take(columns, axis=-1)
     )
+    cost += np.where(missed[hopeful], unlike, np.minimum(unlike, _MOST_FOR_COLOUR))
     possible = np.flatnonzero(cost < gate)
     gain = np.maximum(_GATE - cost, (gate - cost) / 8)
     chosen = possible[best_pairs(*_at(possible, rows, columns, gain))]

@@ -204,7 +204,8 @@ class Tracker:
         alone_s = tracks.alone_s[rows] = np.minimum(
             np.maximum(tracks.alone_s[rows] + change_s[rows], -_SHADOW_S), _ALONE_S
         )
-        return np.less(alone_s, 0)
+        shadows: NDArray[np.bool_] = alone_s < 0
+        return shadows
 
     def _confirm(self, rows: Rows) -> None:
         tracks, options = self._tracks, self.options
