@@ -25,7 +25,8 @@ _PARTIAL = 0.2  # how far a box's centre is off, as a share of its error in size
 _CUT_GROWTH, _EDGE_GROWTH = 0.1, 0.6  # the share of a change in size that counts, across an edge and along it
 _COLOUR_NOISE = 13.0  # in levels
 _COLOUR_USUAL = 1.0  # what colour adds to a right match, which should cost the same with a picture as without
-_MOST_FOR_COLOUR = 10.0  # from one frame to the next: the light may have changed
+_MOST_FOR_COLOUR = 8.0  # from one frame to the next: the light may have changed
+_JOLT, _JOLT_COST = 0.35, 10.0  # of a sudden start, stop or turn: how far it leads, in lengths, and its cost
 _SLOW, _FAST = 0.6, 2.0  # a walker's lengths a second, and the cost of assuming more
 _SHIFT_SIGNIFICANCE = 4.0
 
@@ -80,6 +81,8 @@ def _match(
 ) -> Matches:
     spread = tracks.covariance[0] + tracks.noise()
     reach = _REACH * np.sqrt(spread) + tracks.size / 2 * np.abs(tracks.cut)
+    jolt = (_JOLT * tracks.length) ** 2 + (tracks.velocity * (time_s - tracks.seen_s)) ** 2
+    reach = np.maximum(reach, 2.5 * np.sqrt(jolt) * (tracks.misses == 0))
     usual, unseen_s = flow.guess(), time_s - tracks.seen_s
     if usual:
         reach = np.maximum(reach, 1.5 * np.abs(usual[0]) * (unseen_s * (tracks.hits == 1)))
@@ -93,6 +96,9 @@ def _match(
     doubt, least = np.where(side, 0, (_PARTIAL * change) ** 2), (NOISE * length) ** 2
     distance, search = _place(offset, spread.take(rows, axis=-1) + doubt, least)
     cost = _tailed(distance, _PLACE_TAIL)
+    if len(far := np.flatnonzero((cost > _JOLT_COST) & ~missed)):
+        sudden = np.add(*_place(offset[:, far], jolt[:, rows[far]] + doubt[:, far], least[far]))
+        cost[far] = np.minimum(cost[far], np.maximum(sudden + _JOLT_COST - search[far], _JOLT_COST))
     if len(fresh := np.flatnonzero(tracks.hits[rows] == 1)):
         fast = cost[fresh] + search[fresh] + _FAST
         cost[fresh] = np.minimum(fast, _first_step(usual, *_at(fresh, offset, doubt, least, unseen_s)))

@@ -20,6 +20,7 @@ _FIRST_SPEED = 2.0  # how fast something seen once may be going, in lengths a se
 _CLOCK_NOISE_S = 0.02  # a live frame's time is that of its arrival
 # The share of a new size that is believed: at once, more for each second since the last, and at most.
 _SIZE_GAIN, _SIZE_GAIN_A_SECOND, _MOST_SIZE_GAIN = 0.15, 0.5, 0.6
+_SUDDEN = 4.0  # standard deviations
 _COLOUR_GAIN = 0.2
 
 _KEYS = itertools.count()
@@ -122,7 +123,13 @@ class Tracks(Boxes):
         """Learn from the boxes, of which there is one for each match."""
         rows = matches.tracks
         covariance, size = self.covariance.take(rows, axis=-1), self.size.take(rows, axis=-1)
-        gain = covariance[:2] / (covariance[0] + self.noise().take(rows, axis=-1) + matches.doubt)
+        noise, unseen_s = self.noise().take(rows, axis=-1) + matches.doubt, time_s - self.seen_s[rows]
+        # An error far beyond what was expected means a sudden change of speed, and the old one is distrusted.
+        excess = matches.offset**2 - _SUDDEN**2 * (covariance[0] + noise)
+        if (excess > 0).any():
+            per_s = 1 / np.maximum(unseen_s, 0.1)
+            covariance += np.maximum(excess, 0) * np.array([per_s**0, per_s, per_s**2])[:, None]
+        gain = covariance[:2] / (covariance[0] + noise)
         covariance[2] -= gain[1] * covariance[1]
         covariance[:2] *= 1 - gain[0]
         self.covariance[..., rows] = covariance
@@ -130,7 +137,7 @@ class Tracks(Boxes):
 
         # Something that comes into view or leaves it really does change size, and its uncut side stays put.
         cut = np.sign(self.cut.take(rows, axis=-1) + boxes.cut)
-        believed = _SIZE_GAIN + (time_s - self.seen_s[rows]) * _SIZE_GAIN_A_SECOND + cut.any(axis=0)
+        believed = _SIZE_GAIN + unseen_s * _SIZE_GAIN_A_SECOND + cut.any(axis=0)
         growth = (boxes.size - size) * np.where(cut, 1, np.minimum(believed, _MOST_SIZE_GAIN))
         self.centre[:, rows] += gain[0] * matches.offset + cut * growth / 2
         self.size[:, rows], self.cut[:, rows] = size + growth, boxes.cut
