@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_yolo.core.colour import yuv_to_bgr_matrix
-from edge_yolo.core.frame import ColourMatrix, Frame
+from edge_yolo.core.colour import ColourMatrix, yuv_to_bgr_matrix
+from edge_yolo.core.frame import Frame
 
 _BANDS, _ROWS_IN_BAND, _COLUMNS = 6, 3, 4
 VALUES = 3 * _BANDS
