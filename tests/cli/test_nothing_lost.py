@@ -8,6 +8,7 @@ from unittest import mock
 
 import pytest
 
+from edge_yolo.media.video_writer import VideoWriter
 from tests.clips import save_clip
 from tests.models.darknet import models
 from tests.squares import picture, save_coco, save_model
@@ -68,7 +69,9 @@ def test_a_pipeline_appends_to_none_of_its_inputs(edge_yolo, name):
 
 def test_a_recording_that_is_played_again_is_not_deleted_as_old(edge_yolo):
     played, old = Path("a-20200101T000000Z.mp4"), Path("a-20200102T000000Z.mp4")
-    save_clip(played, picture(), range(0, 1000, 100))
+    with VideoWriter(played) as recording:
+        for step in range(12):
+            recording.write(picture(), step / 10)
     shutil.copy(played, old)
     Path("p.yaml").write_text(
         f"version: 1\nmodel: m.onnx\ndetector: {{backend: cpu}}\ncameras: [{{name: a, source: {played}}}]\n"
