@@ -2,6 +2,7 @@
 
 import threading
 import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -122,6 +123,8 @@ class EventSink(Sink):
             self._clips.add(result)
 
     def close(self) -> None:
+        with suppress(InputError):  # the next start tries again, and reports it
+            self._files.tidy()
         self._files.close()
         self._journal.close()
 

@@ -15,7 +15,7 @@ _Entity = tuple[str, tuple[str, ...], dict[str, Any]]  # its platform, what it s
 
 def discovery(camera: CameraConfig, topic: str, root: str, model: str, has_state: bool) -> dict[str, str]:
     """Payloads by topic. `topic` is the camera's own, and `root` the device's."""
-    device = f"edge-yolo-{_digest(root, camera.name)}"
+    device = _device_id(camera.name, root)
     online = {"topic": f"{root}/status"}
     up = {
         "topic": f"{topic}/state",
@@ -42,6 +42,15 @@ def discovery(camera: CameraConfig, topic: str, root: str, model: str, has_state
             }
         )
     return messages
+
+
+def discovery_pattern(camera: str, root: str) -> str:
+    """It matches all of a camera's discovery topics."""
+    return f"{PREFIX}/+/{_device_id(camera, root)}/+/config"
+
+
+def _device_id(camera: str, root: str) -> str:
+    return f"edge-yolo-{_digest(root, camera)}"
 
 
 def _entities(camera: CameraConfig, topic: str, has_state: bool) -> Iterator[_Entity]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from edge_yolo.core.errors import InputError
 from edge_yolo.service.sinks import mqtt_connection
-from edge_yolo.service.sinks.home_assistant import discovery
+from edge_yolo.service.sinks.home_assistant import discovery, discovery_pattern
 from edge_yolo.service.sinks.mqtt_broker import Broker
 from edge_yolo.service.sinks.mqtt_session import Refused
 from edge_yolo.service.sinks.sink import Outlet, Sink, Site, plain_names
@@ -127,6 +127,8 @@ class MqttSink(Sink):
             if payload:
                 self._connection.retain(topic, payload)
         self._described = described
+        for name in site.cameras if self._home_assistant else ():
+            self._connection.own(discovery_pattern(name, self._broker.topic))
 
     def _follow_cameras(self) -> None:
         while not self._closing.is_set():

@@ -34,7 +34,7 @@ class Connection:
         self._closing = threading.Event()
         self._retained = {self._status: "online"}
         self._due: dict[str, str] = {}  # the newest payload of each topic that the broker has yet to get
-        self._others: set[str] = set()
+        self._others, self._owned = set[str](), set[str]()
         self._hears = self._failed = self._announcing = False
         self._started_s = 0.0
 
@@ -66,6 +66,14 @@ class Connection:
             if self._retained.get(topic) != payload:
                 self._retained[topic] = self._due[topic] = payload
                 self._changed.notify_all()
+
+    def own(self, pattern: str) -> None:
+        """Whatever an earlier run left retained under this pattern is cleared, unless it is retained again."""
+        with self._changed:
+            if pattern not in self._owned:
+                self._owned.add(pattern)
+                if self._session:
+                    self._session.subscribe(pattern)
 
     def publish(self, topic: str, payload: str, qos: int) -> bool:
         """Waits through any outage. False if it is closed first. Raises Refused."""
@@ -143,8 +151,8 @@ class Connection:
             if self._closing.is_set():
                 session.disconnect(0)
                 return
-            session.subscribe(self._status)
-            session.subscribe(self._runs)
+            for pattern in (self._status, self._runs, *self._owned):
+                session.subscribe(pattern)
             self._others.clear()
             self._due = {self._runs: f"joined {self._identity}", **self._retained}
             self._session, self._hears = session, False
@@ -159,8 +167,11 @@ class Connection:
     def _on_message(self, message: Any) -> None:
         word, _, identity = message.payload.decode(errors="replace").partition(" ")
         with self._changed:
-            self._hears = True
-            if message.topic == self._status:
+            self._hears |= message.topic == self._status
+            if message.topic not in (self._status, self._runs):
+                if message.retain and message.topic not in self._retained:
+                    self.retain(message.topic, "")
+            elif message.topic == self._status:
                 if word == "offline" and not message.retain:  # the will of another run, or of an earlier one
                     self._others.clear()
                     self._due |= {self._status: "online", self._runs: f"joined {self._identity}"}
