@@ -28,6 +28,12 @@ cameras:
 
 sinks:
   json: /var/lib/edge-yolo/results.jsonl
+  events:
+    folder: /var/lib/edge-yolo/events
+    clip: {before_s: 5, after_s: 5}
+    keep_days: 30
+    max_gb: 10
+    reset: "00:00" # totals start again each midnight
   video:
     folder: /var/lib/edge-yolo/video
     segment_s: 600
@@ -37,5 +43,7 @@ sinks:
     username: fleet
     password: ${MQTT_PASSWORD}
     device: yard-1
+    detections: false # only events, counts and states
+    homeassistant: true
   serve:
     address: 8080

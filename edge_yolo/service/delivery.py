@@ -140,8 +140,6 @@ class Delivery:
                 self._last_faults = self._cameras.faults() + _faults_of(outlets)
         for outlet in outlets:
             outlet.raise_failure()
-            if outlet.dropped:
-                log.warning("%s missed %d results.", outlet.name, outlet.dropped)
 
     def _tell_sinks(self) -> None:
         if (site := self._site) is None:
@@ -171,6 +169,9 @@ class Delivery:
                 outlet.end(hurry=True)
             for outlet in outlets:
                 outlet.join()
+        for outlet in outlets:
+            if outlet.dropped and not outlet.failure:
+                log.warning("%s missed %d results.", outlet.name, outlet.dropped)
         return outlets
 
 

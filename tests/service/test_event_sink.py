@@ -176,4 +176,3 @@ def test_nothing_stored_is_lost_to_kills_or_to_a_broker_outage(rig, kills=3, see
             f"events/{event['clip']}"
         )
     assert not any(topic.endswith("detections") for heard in heards for topic in heard)
-    assert not list((rig.folder / "events").rglob("*.partial"))

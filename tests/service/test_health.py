@@ -116,3 +116,14 @@ def test_a_run_that_ends_unhealthy_exits_with_2(rig, edge_yolo, source, sink, sa
     (rig.folder / "p.yaml").write_text(json.dumps(keys))
     outcome = edge_yolo("run", "p.yaml", "--duration", 1)
     assert (outcome.status, said in outcome.err) == (2, True)
+
+
+def test_results_that_a_stop_leaves_unwritten_are_a_fault(rig):
+    free = threading.Event()
+    outlet = started(rig, lambda _: free.wait(), grace_s=0)
+    for line in "abc":
+        outlet.put(line, lambda: False)
+    outlet.end(hurry=True)
+    outlet.join()
+    free.set()
+    assert (outlet.dropped, "3 results left" in outlet.fault.cause) == (3, True)

@@ -3,7 +3,7 @@
 import json
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from typing import TYPE_CHECKING
 
 from edge_yolo.core.errors import InputError
@@ -42,6 +42,7 @@ class MqttSink(Sink):
         self._confirmed: dict[str, tuple[float, int]] = {}  # when each topic last was, and its largest size
         self._objects_s: dict[str, float] = {}
         self._outbox: EventJournal | None = None
+        self._outboxes: deque[EventJournal] = deque()  # those that have left, and then that one
         self._announcing, self._closing = threading.Lock(), threading.Event()
         self._started = False
         self._forwarded = 0  # the number of the last stored event that was tried
@@ -56,9 +57,10 @@ class MqttSink(Sink):
         for name in self._topics.keys() - site.cameras.keys():
             self._results.health.recover(f"{self._topics[name]}/detections", at_once=True)
             self._events.health.recover(f"{self._topics[name]}/events", at_once=True)
-        self._outbox = site.outbox
-        if site.outbox:
+        is_new, self._outbox = site.outbox is not self._outbox, site.outbox
+        if site.outbox and is_new:
             site.outbox.forwarding = True
+            self._outboxes.append(site.outbox)
         if not self._started:
             self._started = True
             self._connection.start()
@@ -108,7 +110,9 @@ class MqttSink(Sink):
         return self._connection.hopeful and not self._results.stopping.is_set()
 
     def _has_work(self) -> bool:
-        stored = self._outbox is not None and self._outbox.newest_unsent > self._forwarded
+        stored = any(
+            at is not self._outbox or at.newest_unsent > self._forwarded for at in self._outboxes.copy()
+        )
         return stored or self._connection.pending or any(outlet.pending for outlet in self.outlets)
 
     def _describe(self, site: Site) -> None:
@@ -169,20 +173,34 @@ class MqttSink(Sink):
         return delivered
 
     def _forward_stored(self) -> None:
-        """Oldest first. An event that is refused stays in the store, and holds up no other."""
-        source, retry_s = None, float("inf")
+        """A store that has left the pipeline is emptied first."""
+        retry_s = float("inf")
         while not self._closing.wait(_POLL_S):
-            outbox = self._outbox
-            if outbox is not source or time.monotonic() > retry_s:
-                source, self._forwarded, retry_s = outbox, 0, float("inf")
-            while outbox and outbox is self._outbox and (waiting := outbox.unsent(after=self._forwarded)):
-                for number, event in waiting:
-                    name = event["source"]
-                    topic = self._topics.get(name) or f"{self._broker.topic}/{plain_names([name])[name]}"
-                    if self._publish(self._events, f"{topic}/events", json.dumps(event), 1):
-                        outbox.mark_sent(number)
-                    elif self._closing.is_set():
-                        return
-                    else:
-                        retry_s = time.monotonic() + mqtt_connection.RETRY_S
-                    self._forwarded = number
+            if not self._outboxes:
+                continue
+            outbox, is_left = self._outboxes[0], self._outboxes[0] is not self._outbox
+            if time.monotonic() > retry_s:
+                self._forwarded, retry_s = 0, float("inf")
+            if not self._forward(outbox):
+                retry_s = time.monotonic() + mqtt_connection.RETRY_S
+            if is_left:
+                self._outboxes.popleft()
+                self._forwarded = 0
+
+    def _forward(self, outbox: "EventJournal") -> bool:
+        """Oldest first. False if one was refused: it stays in the store, and holds up no other."""
+        all_taken = True
+        while waiting := outbox.unsent(after=self._forwarded):
+            for number, event in waiting:
+                current, name = self._outbox, event["source"]
+                if self._closing.is_set() or (
+                    current and current is not outbox and current.folder == outbox.folder
+                ):
+                    return all_taken  # its successor has the same events
+                topic = self._topics.get(name) or f"{self._broker.topic}/{plain_names([name])[name]}"
+                if self._publish(self._events, f"{topic}/events", json.dumps(event), 1):
+                    outbox.mark_sent(number)
+                else:
+                    all_taken = False
+                self._forwarded = number
+        return all_taken

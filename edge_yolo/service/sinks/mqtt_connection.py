@@ -68,7 +68,7 @@ class Connection:
                 self._changed.notify_all()
 
     def own(self, pattern: str) -> None:
-        """Whatever an earlier run left retained under this pattern is cleared, unless it is retained again."""
+        """What an earlier run left retained under this pattern is cleared, unless it is retained again."""
         with self._changed:
             if pattern not in self._owned:
                 self._owned.add(pattern)
@@ -178,6 +178,10 @@ class Connection:
             elif word == "left":
                 self._others.discard(identity)
             elif identity != self._identity:
+                if not self._others:
+                    log.warning(
+                        "Another run uses %s/ too. Each board needs its own device name.", self._broker.topic
+                    )
                 self._others.add(identity)
                 if word == "joined":
                     self._due.setdefault(self._runs, f"running {self._identity}")

@@ -115,6 +115,10 @@ class Outlet(Generic[_Item]):
             self.end()
             self._thread.join(_POLL_S)
         with self._changed:
+            if self.pending and not self._thinning:
+                self.health.fail(
+                    f"it had {self.pending} results left to write when it was stopped", _BACKLOG, True
+                )
             self.dropped += self.pending
             self._queue.clear()
             self._busy = False
