@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 from edge_yolo.core.addresses import masked
 from edge_yolo.core.errors import EdgeYoloError
 from edge_yolo.core.log import log
-from edge_yolo.core.outputs import LineOutput
+from edge_yolo.core.outputs import STDOUT, LineOutput
 from edge_yolo.service.config import CameraConfig
 from edge_yolo.service.health import STUCK_S, Fault, Health
 from edge_yolo.streaming.feeds import Feed
@@ -41,12 +41,13 @@ class Outlet(Generic[_Item]):
         persistent: bool = False,
         thinning: bool = False,
         idle: Callable[[], object] | None = None,
+        owes_rest: bool = True,
     ) -> None:
         """`finish` runs after the last item. Once the run is stopping, all that is left gets `grace_s`.
 
         A `persistent` outlet goes on after a failure to write, as a service must when its disk fills.
         Skipping items for want of time is a fault, unless the outlet is `thinning`, as video may be.
-        `idle` runs whenever no item has come for a moment.
+        `idle` runs whenever no item has come for a moment. If it `owes_rest`, what a stop leaves is a fault.
         """
         self.name, self.dropped, self.health = name, 0, Health(name)
         self.failure: Exception | None = None
@@ -56,6 +57,7 @@ class Outlet(Generic[_Item]):
         self._changed = threading.Condition()
         self._ending = self._busy = self._raised = False
         self.persistent, self._thinning, self._busy_since_s = persistent, thinning, 0.0
+        self._owes_rest = owes_rest and not thinning
         self._idle, self._deadline_s = idle, float("inf")
         self._thread = threading.Thread(target=self._run, name="edge-yolo-output", daemon=True)
 
@@ -115,7 +117,7 @@ class Outlet(Generic[_Item]):
             self.end()
             self._thread.join(_POLL_S)
         with self._changed:
-            if self.pending and not self._thinning:
+            if self.pending and self._owes_rest:
                 self.health.fail(
                     f"it had {self.pending} results left to write when it was stopped", _BACKLOG, True
                 )
@@ -223,7 +225,10 @@ class JsonSink(Sink):
         line: Callable[[Result], str | None] = Result.to_json,
     ) -> None:
         self._output, self._line = LineOutput(destination, "log" if append else "lines"), line
-        self.outlets = [Outlet("JSON", self._output.write, LINE_BACKLOG)]
+        if destination == STDOUT:  # a reader that has paused, such as a pager, must not hold up Ctrl-C
+            self.outlets = [Outlet("JSON", self._output.write, LINE_BACKLOG, owes_rest=False)]
+        else:
+            self.outlets = [Outlet("JSON", self._output.write, LINE_BACKLOG, grace_s=VIDEO_FINISH_S)]
 
     def add(self, result: Result) -> None:
         if line := self._line(result):
