@@ -99,7 +99,7 @@ class ClipConfig(_Section, frozen=True, kw_only=True):
 class EventsConfig(_Section, frozen=True, kw_only=True):
     folder: Text
     snapshot: bool = True
-    clip: bool | ClipConfig = True
+    clip: ClipConfig | bool = True
     keep_days: Annotated[float, Meta(gt=0, le=1e5)] | None = None
     max_gb: Annotated[float, Meta(gt=0, le=1e9)] | None = None
     reset: str | None = None

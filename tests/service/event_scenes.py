@@ -3,9 +3,12 @@
 import uuid
 
 import av
+import numpy as np
+import onnx
 
 from edge_yolo.service.events.journal import EventJournal
 from edge_yolo.service.retention import Limits
+from tests.squares import save_model
 from tests.streaming.doubles import bgr, numbered
 
 WALK = 30  # frames, of which the square is in the first 18
@@ -15,6 +18,16 @@ PLACES = {
     "zones": [{"name": "right", "polygon": [[0.67, 0], [1, 0], [1, 0.25], [0.67, 0.25]]}],
     "lines": [{"name": "door", "from": [0.5, 0.25], "to": [0.5, 0]}],
 }
+
+
+def save_wide_model(path):
+    """The squares' detector, with boxes three squares wide, which overlap as the square steps along."""
+    model = onnx.load(save_model(path))
+    (bias,) = (tensor for tensor in model.graph.initializer if tensor.name == "b")
+    values = onnx.numpy_helper.to_array(bias).copy()
+    values[2] = np.log(3)
+    bias.CopyFrom(onnx.numpy_helper.from_array(values, "b"))
+    onnx.save(model, path)
 
 
 def walking(number):

@@ -18,9 +18,14 @@ from edge_yolo.service.events.reader import EventReader
 from tests.clips import play
 from tests.servers import until
 from tests.service.brokers import broker_with, listen
-from tests.service.event_scenes import PLACES, number_shown, save_walk, walking
+from tests.service.event_scenes import PLACES, number_shown, save_walk, save_wide_model, walking
 
 CLIP = {"before_s": 0.6, "after_s": 0.4}
+
+
+@pytest.fixture(autouse=True)
+def wide_model(rig):
+    save_wide_model(rig.folder / "m.onnx")
 
 
 def keys(source, **sinks):
@@ -145,12 +150,12 @@ def test_nothing_stored_is_lost_to_kills_or_to_a_broker_outage(rig, kills=3, see
     for number in range(kills):
         product = rig.product("run", "p.yaml")
         until(lambda product=product: " is up" in product.log)
-        if number % 3 == 1:
+        if number % 2 == 0:
             broker.kill()
         until(lambda count=count: len(stored(rig)) > count + 1)
         time.sleep(chance.random())
         product.close()
-        if number % 3 == 1:
+        if number % 2 == 0:
             heards.append(listen(rig, broker.start()))
         count = len(stored(rig))
     camera.kill()
@@ -162,6 +167,7 @@ def test_nothing_stored_is_lost_to_kills_or_to_a_broker_outage(rig, kills=3, see
         }
 
     until(lambda: arrived() == {event["id"] for event in events})
+    until(lambda: " is down" in product.log)
     assert product.stop() == 0
     with closing(sqlite3.connect("events/events.sqlite")) as database:
         totals = dict(database.execute("SELECT direction, count FROM totals"))

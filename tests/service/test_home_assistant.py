@@ -10,11 +10,16 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from edge_yolo import Pipeline
 from tests.servers import until
 from tests.service.brokers import listen
-from tests.service.event_scenes import PLACES, save_walk
+from tests.service.event_scenes import PLACES, save_walk, save_wide_model
 
 pytestmark = pytest.mark.servers
 
 AWKWARD = 'till "1" }} {{ 7 * 7 }} \\ 門 🚪'
+
+
+@pytest.fixture(autouse=True)
+def wide_model(rig):
+    save_wide_model(rig.folder / "m.onnx")
 
 
 def retained(rig, broker):
@@ -24,7 +29,7 @@ def retained(rig, broker):
     heard = listen(rig, broker)
     single("end", "end", 1, hostname="127.0.0.1", port=broker.port)
     until(lambda: "end" in heard)
-    return {topic: payloads[-1] for topic, payloads in dict(heard).items() if payloads}
+    return {topic: payloads[-1] for topic, payloads in dict(heard).items() if payloads and payloads[-1]}
 
 
 def entities(topics):

@@ -54,7 +54,11 @@ class Session:
         try:
             self._client.connect(*self._broker.endpoint, _KEEPALIVE_S)
             reached = True
-            while not self.ended and self._client.loop(0.5) == MQTTErrorCode.MQTT_ERR_SUCCESS:
+            while (
+                not self.ended
+                and self._client.socket()
+                and self._client.loop(0.5) == MQTTErrorCode.MQTT_ERR_SUCCESS
+            ):
                 pass
         except Exception as error:  # paho raises on an answer that the standard does not allow
             self._cause = (
