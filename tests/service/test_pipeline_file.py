@@ -54,8 +54,9 @@ def test_each_camera_has_its_own_thresholds_zones_and_video(rig, run):
     assert labels == {"no": ["red", "blue"], "010": ["red"], "../blue only": ["blue"]}
     zoned = [line for line in lines if line["source"] == "no"]
     assert [(line["zones"], len(line["events"])) for line in zoned] == [
+        ({"left": 0}, 0),
         ({"left": 1}, 1),
-        *[({"left": 1}, 0)] * 2,
+        ({"left": 1}, 0),
     ]
     videos = {path.name.rpartition("-")[0]: len(play(path)) for path in (rig.folder / "out").glob("*.mp4")}
     assert videos == {"no": 3, "010": 3, "blue-only": 3}

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from datetime import datetime, time, timedelta
 from typing import Any
 
+from edge_yolo.streaming.counting import line_totals
+
 Crossing = tuple[str, str, str, str]  # camera, line, label and direction
 _ON_TIME_S = 60.0
 
@@ -38,10 +40,6 @@ class Totals:
     def of_line(self, camera: str, line: str) -> Mapping[str, Any]:
         """As in Result.lines."""
         if (camera, line) not in self._lines:
-            by_class: dict[str, dict[str, int]] = {}
-            for (*place, label, direction), count in self.counts.items():
-                if place == [camera, line]:
-                    by_class.setdefault(label, {"in": 0, "out": 0})[direction] = count
-            sums = {way: sum(counts[way] for counts in by_class.values()) for way in ("in", "out")}
-            self._lines[camera, line] = {**sums, "by_class": by_class}
+            crossings = {at[2:]: count for at, count in self.counts.items() if at[:2] == (camera, line)}
+            self._lines[camera, line] = line_totals(crossings)
         return self._lines[camera, line]
