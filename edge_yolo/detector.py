@@ -120,19 +120,20 @@ class Detector:
         sources: PathLike | int | Frame | Iterable[Any],
         on_error: Callable[[InputError], None] | None = None,
         *,
-        track: bool = False,
         on_state: OnState | None = None,
-        **thresholds: Any,
+        **keywords: Any,
     ) -> Stream:
         """Results from cameras, images, folders, globs, videos, arrays or Frames, each source's in order.
 
         A camera gives its newest frame, is reconnected for ever, and gives nothing while it is down;
         `on_state(name, state, reason)` hears of that, on the camera's thread. The rest give every frame.
         `on_error` is told of each file that cannot be read, and the stream goes on; without it, it is raised.
+        The keywords are thresholds, and a camera's keys from the pipeline file, such as `track` and `fps`.
         """
-        settings, each = self.settings_with(**thresholds), CameraOptions(track=bool(track))
+        own = {key: keywords.pop(key) for key in CameraOptions.__struct_fields__ if key in keywords}
+        settings, each = self.settings_with(**keywords), CameraOptions.parse(own)
         feeds, stopping = feeds_of(sources, on_error), threading.Event()
-        lanes = [Lane(feed, settings, each.stages(self.spec)) for feed in feeds]
+        lanes = [Lane(feed, settings, each.stages(self.spec), fps=each.fps) for feed in feeds]
         scheduler = Scheduler(self._backend, lanes, self.options.batch)
         stream = Stream(_results_of(scheduler, stopping), stopping)
         for feed in feeds:

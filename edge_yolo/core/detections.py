@@ -116,14 +116,3 @@ def rotated_corners(xywhr: NDArray[np.float32]) -> NDArray[np.float32]:
 def enclosing_boxes(xywhr: NDArray[np.float32]) -> NDArray[np.float32]:
     corners = rotated_corners(xywhr)
     return np.hstack([corners.min(axis=1), corners.max(axis=1)])
-
-
-@dataclass(frozen=True)
-class Result:
-    """One item of `Detector.stream`."""
-
-    frame: Frame
-    detections: Detections
-    age_ms: float  # from when the frame was read to when its detections were ready
-    wait_ms: float = 0.0  # the part of that before detection started
-    timestamp: float | None = None  # Unix time at which a live frame arrived; None for a recorded one

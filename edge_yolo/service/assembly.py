@@ -52,6 +52,8 @@ class Assembly:
             key = tuple(getattr(camera, name) for name in _CONNECTION_KEYS)
             with document.at(f"cameras[{number}].source"):
                 self._feeds[key] = ready.get(key) or ready.get(camera.name) or self._feed(camera)
+            if not earlier:
+                self._feeds[key].fps = camera.fps
         self._files = {
             model: model_inputs(model, self.options.names, self.options.spec) for model in self._models()
         }
@@ -123,7 +125,12 @@ class Assembly:
             return self._detectors.setdefault(key, self._inherited[key])
         feeds = [list(self._feeds.values())[number] for number in numbers]
         cameras = max(sum(feed.is_camera for feed in feeds), 1)
-        options = msgspec.structs.replace(options.for_frames(frame_sizes(feeds)), cameras=cameras)
+        sizes = [
+            size and self.config.cameras[number].region.view_size(size)
+            for number, feed in zip(numbers, feeds, strict=True)
+            for size in frame_sizes(feed)
+        ]
+        options = msgspec.structs.replace(options.for_frames(sizes), cameras=cameras)
         with self._document.at("model" if is_main else f"cameras[{numbers[0]}].model"):
             detector = Detector.open(model, options, lambda spec: [self._lane(at, spec) for at in numbers])
             self._detectors[key] = detector
@@ -139,4 +146,4 @@ class Assembly:
         if camera.track is None:
             camera = msgspec.structs.replace(camera, track=self.config.track)
         with self._document.at(key):
-            return Lane(list(self._feeds.values())[number], settings, camera.stages(spec))
+            return Lane(list(self._feeds.values())[number], settings, camera.stages(spec), fps=camera.fps)

@@ -59,7 +59,7 @@ class Document:
         )
         if choices := getattr(_type_at(kind, key), "values", None):
             problem = f"expected one of {', '.join(choices)}"
-        if re.search(r"\.(polygon|from|to)\b.*\d\]$", key) and "number" in problem:
+        if re.search(r"\.(polygon|from|to|roi|ignore)\b.*\d\]$", key) and "number" in problem:
             problem += "; points are fractions of the frame's width and height, from 0 to 1"
         raise self.error(key, f"{problem[0].lower()}{problem[1:]}.")
 

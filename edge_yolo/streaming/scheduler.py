@@ -30,6 +30,7 @@ class Lane(NamedTuple):
     settings: Settings
     stages: Sequence[Stage] = ()
     backend: Backend | None = None  # in place of the scheduler's
+    fps: float | None = None
 
 
 @dataclass(eq=False)
@@ -117,6 +118,7 @@ class Scheduler:
             for stage in queue.lane.stages:
                 if replaced := earlier.get((queue.lane.feed.name, type(stage))):
                     stage.inherit(replaced)
+            queue.lane.feed.fps = queue.lane.fps
             if queue.lane.feed not in started:
                 queue.lane.feed.start(self._changed, ahead=queue.backend.batch + 1)
         then()

@@ -7,9 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from edge_yolo.core.errors import InputError
 from edge_yolo.core.frame import Frame
 from edge_yolo.media.cameras.camera import is_live
-from edge_yolo.media.sampling import Sampler
+from edge_yolo.media.sampling import Sampler, Timeline
 from edge_yolo.media.sources import OnError, Outline, Source, frames, outline
 from edge_yolo.streaming.feeds import Feed, RecordedFeed
 
@@ -52,7 +53,7 @@ def feeds_of(sources: Any, on_error: OnError | None = None, duration_s: float | 
     listed = [sources] if _is_name(sources) or _is_picture(sources) else sources
     if not isinstance(listed, list | tuple | set):
         # A camera loop often reuses its array, and would overwrite frames that are still in flight.
-        return [RecordedFeed(_frames_of(listed, on_error, Frame.copy), FILES)]
+        return [_mixed_feed(listed, on_error, Frame.copy)]
     feeds: list[Feed] = []
     if cameras := list(filter(is_live, listed)):
         from edge_yolo.streaming.camera_feed import camera_feeds
@@ -62,19 +63,15 @@ def feeds_of(sources: Any, on_error: OnError | None = None, duration_s: float | 
     if rest and all(isinstance(source, Source) for source in rest):
         feeds.append(FileFeed(rest, on_error, duration_s))
     elif rest or not feeds:
-        feeds.append(RecordedFeed(_frames_of(rest, on_error), FILES))
+        feeds.append(_mixed_feed(rest, on_error, lambda frame: frame))
     return feeds
 
 
-def frame_sizes(feeds: Iterable[Feed]) -> list[tuple[int, int] | None]:
-    """Of each source. None where it is not known until frames come."""
-    sizes = []
-    for feed in feeds:
-        if isinstance(feed, FileFeed):
-            sizes += [found.size for found in feed.outlines if found.frame_count != 0]
-        else:
-            sizes.append(feed.size)
-    return sizes
+def frame_sizes(feed: Feed) -> list[tuple[int, int] | None]:
+    """Of each of its sources. None where that is not known until frames come."""
+    if isinstance(feed, FileFeed):
+        return [found.size for found in feed.outlines if found.frame_count != 0]
+    return [feed.size]
 
 
 def _is_name(source: object) -> bool:
@@ -87,13 +84,18 @@ def _is_picture(source: Any) -> bool:
     return isinstance(source, Frame) or (is_array and getattr(source, "ndim", 3) < 4)
 
 
-def _frames_of(
-    sources: Iterable[Any], on_error: OnError | None, keep: Callable[[Frame], Frame] = lambda frame: frame
-) -> Iterator[Frame]:
-    for index, source in enumerate(sources):
-        if isinstance(source, str | os.PathLike):
-            yield from frames([source], on_error)
-        else:
-            yield keep(
-                source if isinstance(source, Frame) else replace(Frame.from_array(source), index=index)
-            )
+def _mixed_feed(sources: Iterable[Any], on_error: OnError | None, keep: Callable[[Frame], Frame]) -> Feed:
+    def read() -> Iterator[Frame]:
+        timeline = Timeline(sampler)
+        for index, source in enumerate(sources):
+            if isinstance(source, str | os.PathLike):
+                yield from frames([source], on_error, None, sampler)
+            elif not isinstance(source, Frame):
+                if sampler.fps:
+                    raise InputError("fps needs each picture's time. Pass Frames with a time_s, not arrays.")
+                yield keep(replace(Frame.from_array(source), index=index))
+            elif timeline.take(source.time_s) is not None:
+                yield keep(source)
+
+    sampler = Sampler()
+    return RecordedFeed(read(), FILES, sampler)

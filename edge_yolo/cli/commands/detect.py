@@ -41,6 +41,16 @@ def command(
         Path | None, Option(metavar="DIR", help="Write a picture of each detection here.")
     ] = None,
     track: Annotated[bool, Option("--track", help="Give each object an id that follows it.")] = False,
+    fps: Annotated[
+        float | None, Option(metavar="N", help="Detect on only N frames a second of each source.")
+    ] = None,
+    motion: Annotated[
+        bool, Option("--motion", help="Skip the network while the picture does not change.")
+    ] = False,
+    roi: Annotated[
+        str | None,
+        Option(metavar="L,T,R,B", help="Look only at this part of the picture, given in fractions."),
+    ] = None,
     mqtt: Annotated[
         str | None, Option(metavar="URL", help="Publish to mqtt[s]://USER:PASSWORD@HOST[:PORT][/PREFIX].")
     ] = None,
@@ -63,8 +73,11 @@ def command(
     from edge_yolo.service.document import Document, plain_keys
     from edge_yolo.service.pipeline import Pipeline
     from edge_yolo.service.sinks.sink import JsonSink, Sink
+    from edge_yolo.streaming.camera_options import CameraOptions
     from edge_yolo.streaming.sources import FILES, FileFeed, feeds_of
 
+    each = {"track": track, "fps": fps, "motion": motion, "roi": roi and roi.split(",")}
+    CameraOptions.parse(each)  # here, an error names the flag
     failures = Failures()
     files = expand([source for source in sources if not is_live(source)], failures)
     if not (usable := [*filter(is_live, sources), *files]):
@@ -93,7 +106,7 @@ def command(
         "model": model,
         # Labels come from the input that trainers and `eval` use.
         "detector": ({"fit": False} if labels or coco else {}) | flags.keywords(),
-        "cameras": [{"name": feed.name, "source": "-", "track": track} for feed in feeds],
+        "cameras": [{"name": feed.name, "source": "-", **each} for feed in feeds],
         "sinks": plain_keys({"mqtt": mqtt and {"url": mqtt}, "serve": serve and {"address": serve}}),
     }
     how = {"on_error": failures, "duration_s": duration, "feeds": feeds, "sinks": sinks}
