@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import threading
@@ -13,8 +14,8 @@ from edge_yolo.service import health
 from edge_yolo.service.sinks import video
 from edge_yolo.service.sinks.video import VideoSink
 from tests.clips import colourful, play, save_clip
-from tests.servers import until
-from tests.streaming.doubles import HandFeed, boxes, result, site_of
+from tests.servers import fetch, until
+from tests.streaming.doubles import HandFeed, boxes, json_lines, result, site_of
 
 STORED = Path(__file__).parents[1] / "stored"
 DAY_S = 86400
@@ -188,3 +189,24 @@ def test_files_are_cut_by_length_and_at_a_change_of_size(tmp_path):
     run.stop()
     played = [play(path) for path in videos(tmp_path)]
     assert sorted((len(frames), len(frames[0][1])) for frames in played) == [(1, 48), (5, 96), (10, 96)]
+
+
+def test_a_service_on_a_filling_disk_says_so_and_keeps_its_json(rig, small_disk):
+    (rig.folder / "site.yaml").write_text(
+        "{version: 1, model: m.onnx, detector: {backend: cpu},"
+        f"cameras: [{{name: belt, source: '{rig.camera().url}'}}],"
+        "sinks: {json: disk/log.jsonl, video: {folder: disk, height: 120}, serve: {address: '127.0.0.1:0'}}}"
+    )
+    product = rig.product("run", "site.yaml")
+    url, log = product.url, small_disk.path / "log.jsonl"
+    until(lambda: len(json_lines(log)) > 5)
+    small_disk.fill(leaving=200_000)
+    until(lambda: b"nearly full" in fetch(f"{url}/healthz")[1], lambda: f"The fault, after {product.log!r},")
+    lines = len(json_lines(log))
+    while len(json_lines(log)) < lines + 10:
+        status, body = fetch(f"{url}/healthz")
+        assert (status, json.loads(body)["faults"]) == (503, ["the video of belt"])
+    small_disk.empty()
+    until(lambda: len(videos(small_disk.path)) == 2 and videos(small_disk.path)[1].stat().st_size)
+    product.stop()
+    assert all(map(play, videos(small_disk.path)))
