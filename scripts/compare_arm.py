@@ -10,11 +10,11 @@ from typing import Annotated
 import cv2
 import numpy as np
 import typer
-from edge_yolo.building.check.sight import sight_onnx
 
 import edge_yolo
 from edge_yolo.backends.gpu.engine.shape_profile import Profile
 from edge_yolo.building.check.compare import changed_share, compare, faults_in, floor_for
+from edge_yolo.building.check.observe import observe_onnx
 from edge_yolo.core.frame import Frame
 from edge_yolo.models.layouts.hints import gather_hints
 from edge_yolo.models.model import Model
@@ -37,8 +37,8 @@ def fp16(photos: Photos, models: list[Path], count: int = 8, imgsz: int = 160) -
             half = prepare(edge_yolo.build(path, folder, onnx_only=True, imgsz=imgsz), gather_hints()).model()
         check = _Check(prepare(path, gather_hints(imgsz=imgsz)).model(), frames)
         call = (half.to_bytes(), half.spec, check.profile, frames, check.floor)
-        print(f"| {path.stem} | x86 | {check.figures(sight_onnx(*call))} |")
-        print(f"| {path.stem} | Arm | {check.figures(on_arm(sight_onnx, [call])[0])} |", flush=True)
+        print(f"| {path.stem} | x86 | {check.figures(observe_onnx(*call))} |")
+        print(f"| {path.stem} | Arm | {check.figures(on_arm(observe_onnx, [call])[0])} |", flush=True)
 
 
 @app.command()
@@ -69,7 +69,7 @@ class _Check:
         self.floor = floor_for(self._expected, self._conf)
 
     def run(self, frames: list[Frame], floor: float) -> list:
-        return sight_onnx(self._model.to_bytes(), self._model.spec, self.profile, frames, floor)
+        return observe_onnx(self._model.to_bytes(), self._model.spec, self.profile, frames, floor)
 
     def figures(self, seen: list) -> str:
         report = compare(self._expected, seen, self._conf, "onnx")
