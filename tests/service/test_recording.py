@@ -194,7 +194,7 @@ def test_files_are_cut_by_length_and_at_a_change_of_size(tmp_path):
 def test_a_service_on_a_filling_disk_says_so_and_keeps_its_json(rig, small_disk):
     (rig.folder / "site.yaml").write_text(
         "{version: 1, model: m.onnx, detector: {backend: cpu},"
-        f"cameras: [{{name: belt, source: '{rig.camera().url}'}}],"
+        "cameras: [{name: belt, source: 'demo://live'}],"
         "sinks: {json: disk/log.jsonl, video: {folder: disk, height: 120}, serve: {address: '127.0.0.1:0'}}}"
     )
     product = rig.product("run", "site.yaml")
