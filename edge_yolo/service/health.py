@@ -110,4 +110,4 @@ class CameraHealth:
 
 
 def _longest_silence_s(camera: CameraConfig) -> float:
-    return max(STUCK_S, 2 * camera.timeout_s, 2 / (getattr(camera, "fps", None) or 1))
+    return max(STUCK_S, 2 * camera.timeout_s, 2 / (camera.fps or 1))

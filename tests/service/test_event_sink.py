@@ -13,12 +13,15 @@ import cv2
 import pytest
 
 from edge_yolo import InputError, Pipeline
+from edge_yolo.service import health
 from edge_yolo.service.events import sink as event_sink
+from edge_yolo.service.events.journal import EventJournal
 from edge_yolo.service.events.reader import EventReader
+from edge_yolo.service.retention import Limits
 from tests.clips import play
 from tests.servers import until
-from tests.service.brokers import broker_with, listen
-from tests.service.event_scenes import PLACES, number_shown, save_walk, save_wide_model, walking
+from tests.service.brokers import listen
+from tests.service.event_scenes import PLACES, crossing, number_shown, save_walk, save_wide_model, walking
 
 CLIP = {"before_s": 0.6, "after_s": 0.4}
 
@@ -141,18 +144,19 @@ def test_no_event_misses_the_broker_as_the_store_comes_and_goes(rig):
 
 
 @pytest.mark.servers
-def test_nothing_stored_is_lost_to_kills_or_to_a_broker_outage(rig, kills=3, seed=0):
-    camera, broker = rig.camera(walking, fps=20).start(), broker_with(rig)
+def test_nothing_stored_is_lost_to_kills_or_to_a_broker_outage(rig):
+    camera, broker = rig.camera(walking, fps=20).start(), rig.broker().start()
     mqtt = {"url": broker.url, "device": "d1", "detections": False}
     pipeline = keys(camera.url, events={"folder": "events", "clip": CLIP}, mqtt=mqtt)
     (rig.folder / "p.yaml").write_text(json.dumps({"version": 1, **pipeline}))
-    heards, chance, count = [listen(rig, broker)], random.Random(seed), 0
-    for number in range(kills):
+    heards, chance, count = [listen(rig, broker)], random.Random(0), 0
+    for number in range(3):
         product = rig.product("run", "p.yaml")
         until(lambda product=product: " is up" in product.log)
         if number % 2 == 0:
             broker.kill()
         until(lambda count=count: len(stored(rig)) > count + 1)
+        until(lambda: any(event["clip"] and event["type"] == "cross" for event in stored(rig)))
         time.sleep(chance.random())
         product.close()
         if number % 2 == 0:
@@ -182,3 +186,35 @@ def test_nothing_stored_is_lost_to_kills_or_to_a_broker_outage(rig, kills=3, see
             f"events/{event['clip']}"
         )
     assert not any(topic.endswith("detections") for heard in heards for topic in heard)
+
+
+@pytest.mark.servers
+def test_a_full_disk_loses_no_event_and_holds_up_no_broker(small_disk, rig, monkeypatch):
+    monkeypatch.setattr(health, "HOLD_S", 0.1)
+    camera, broker, folder = (
+        rig.camera(walking, fps=20).start(),
+        rig.broker().start(),
+        small_disk.path / "events",
+    )
+    heard, sinks = listen(rig, broker), {"mqtt": {"url": broker.url, "device": "d1"}}
+    pipeline = rig.keep(Pipeline(**keys(camera.url, events={"folder": folder, "clip": CLIP}, **sinks)))
+    small_disk.fill()
+    threading.Thread(target=pipeline.run, daemon=True).start()
+    until(lambda: {fault.name for fault in pipeline.faults} == {"events", "event snapshots", "event clips"})
+    sent = {json.loads(at)["id"] for at in list(until(lambda: heard.get("edge-yolo/d1/gate-1/events")))}
+    small_disk.empty()
+    until(lambda: not pipeline.faults)
+    assert sent <= {event["id"] for event in EventReader(folder).oldest()}
+
+
+@pytest.mark.servers
+def test_a_backlog_of_a_camera_that_has_gone_arrives_in_order(rig):
+    broker, events = rig.broker().start(), [crossing(source="gone") for _ in range(1200)]
+    with closing(EventJournal(rig.folder / "events", None, Limits())) as journal:
+        journal.forwarding = True
+        journal.record("gone", events, [], time.time())
+        journal.save()
+    heard, mqtt = listen(rig, broker), {"url": broker.url, "device": "d1"}
+    Pipeline(**keys(save_walk(rig.folder / "walk.mp4", 1), events={"folder": "events"}, mqtt=mqtt)).run()
+    until(lambda: len(heard.get("edge-yolo/d1/gate-1/events", ())) == 3)
+    assert list(map(json.loads, heard["edge-yolo/d1/gone/events"])) == events
