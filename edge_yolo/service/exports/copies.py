@@ -36,23 +36,23 @@ class AnnotatedCopies(Export):
             super().add(result)
 
     def write(self, result: Result) -> None:
-        frame = result.frame
-        picture, path = result.draw(), self._paths[frame.source]
+        frame, path = result.frame, self._paths[result.frame.source]
         if frame.index == 0:
             self.finish()
         if frame.source not in self._clips:
             if frame.index:  # a TIFF's later page, which no header told of
                 path = path.with_stem(f"{path.stem}-page{frame.index + 1}")
                 check_outputs([(path, "picture")], self._paths, self._force)
-            write_image(path, picture)
+            write_image(path, result.draw())
             mark_as_ours(path, "picture")
             return
-        if self._video is None:
-            from edge_yolo.media.video_writer import VideoWriter
+        from edge_yolo.media.video_writer import VideoWriter
+        from edge_yolo.service.sinks.footage import drawn
 
+        if self._video is None:
             self._open.enter_context(closing(GrowingOutput(path, "picture")))
             self._video = self._open.enter_context(VideoWriter(path))
-        self._video.write(picture, frame.time_s)
+        self._video.write(drawn(result, frame.size), frame.time_s)
 
     def finish(self) -> None:
         """Finish the clip in hand. Repeatable."""
