@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_yolo.streaming.tracker.matching import Reals, Rows, best_pairs, nearby
+from edge_yolo.streaming.tracker.matching import Reals, Rows, best_pairs, nearby, rows_where
 from edge_yolo.streaming.tracker.tracks import NOISE, Boxes, Matches, Tracks
 
-_GATE = 19.0  # a pair that costs more is no match,
-_UNOPPOSED_GATE = 26.0  # unless nothing else wants its box or its track
+_GATE = 18.0  # a pair that costs more is no match,
+_UNOPPOSED_GATE = 24.0  # unless nothing else wants its box or its track
 _WEAK, _UNCONFIRMED, _MISSED, _OTHER_CLASS = 6.0, 3.0, 2.0, 3.0  # what each of these adds to the cost
 _WIDE_SEARCH = 11.0  # beyond this, the width of a search counts for little: a hidden object must be findable
 _WIDE_SHARE = 0.4
@@ -28,6 +28,7 @@ _COLOUR_USUAL = 1.0  # what colour adds to a right match, which should cost the 
 _MOST_FOR_COLOUR = 8.0  # from one frame to the next: the light may have changed
 _JOLT, _JOLT_COST = 0.35, 10.0  # of a sudden start, stop or turn: how far it leads, in lengths, and its cost
 _SLOW, _FAST = 0.6, 2.0  # a walker's lengths a second, and the cost of assuming more
+_SLOW_AT_MOST = 0.6  # lengths
 _SHIFT_SIGNIFICANCE = 4.0
 
 
@@ -41,7 +42,7 @@ class Flow:
 
     def learn(self, tracks: Tracks) -> None:
         square = tracks.velocity**2
-        moving = (square[0] + square[1] > tracks.covariance[2].max(axis=0)) & (tracks.misses == 0)
+        moving = (square[0] + square[1] > np.maximum(*tracks.covariance[2])) & (tracks.misses == 0)
         count = np.count_nonzero(moving)
         kept = np.exp(-count / self._MEMORY)
         self._sums = self._sums * kept + np.array([tracks.velocity, square]) @ moving[:, None]
@@ -62,8 +63,8 @@ def associate(tracks: Tracks, boxes: Boxes, weak: NDArray[np.bool_], flow: Flow,
     if count < 3:
         return matches
     shift = _median(matches.offset)
-    scatter = _median(np.abs(matches.offset - shift)) + NOISE / 3 * tracks.length.mean()
-    shift *= np.abs(shift) * np.sqrt(count) > _SHIFT_SIGNIFICANCE * scatter
+    scatter = _median(np.abs(matches.offset - shift)) + NOISE / 3 * tracks.length.sum() / len(tracks)
+    shift *= np.abs(shift) > _SHIFT_SIGNIFICANCE / count**0.5 * scatter
     if not shift.any():
         return matches
     matches = _match(tracks, tracks.centre + shift, boxes, weak, flow, time_s)
@@ -96,10 +97,10 @@ def _match(
     doubt, least = np.where(side, 0, (_PARTIAL * change) ** 2), (NOISE * length) ** 2
     distance, search = _place(offset, spread.take(rows, axis=-1) + doubt, least)
     cost = _tailed(distance, _PLACE_TAIL)
-    if len(far := np.flatnonzero((cost > _JOLT_COST) & ~missed)):
+    if len(far := rows_where((cost > _JOLT_COST) & ~missed)):
         sudden = np.add(*_place(offset[:, far], jolt[:, rows[far]] + doubt[:, far], least[far]))
         cost[far] = np.minimum(cost[far], np.maximum(sudden + _JOLT_COST - search[far], _JOLT_COST))
-    if len(fresh := np.flatnonzero(tracks.hits[rows] == 1)):
+    if len(fresh := rows_where(tracks.hits[rows] == 1)):
         fast = cost[fresh] + search[fresh] + _FAST
         cost[fresh] = np.minimum(fast, _first_step(usual, *_at(fresh, offset, doubt, least, unseen_s)))
         search[fresh] = 0
@@ -120,13 +121,13 @@ def _match(
 
     # An id that has been given is at stake when a track is found again, or by a weak box.
     gate = np.where(confirmed & (missed | weak[columns]), _GATE, _UNOPPOSED_GATE)
-    hopeful = np.flatnonzero(cost < gate + _COLOUR_USUAL)
+    hopeful = rows_where(cost < gate + _COLOUR_USUAL)
     rows, columns, cost, gate = _at(hopeful, rows, columns, cost, gate)
     unlike = same_part[hopeful] * _colour_cost(
         tracks.colour.take(rows, axis=-1), boxes.colour.take(columns, axis=-1)
     )
     cost += np.where(missed[hopeful], unlike, np.minimum(unlike, _MOST_FOR_COLOUR))
-    possible = np.flatnonzero(cost < gate)
+    possible = rows_where(cost < gate)
     gain = np.maximum(_GATE - cost, (gate - cost) / 8)
     chosen = possible[best_pairs(*_at(possible, rows, columns, gain))]
     offset, doubt, misfit = _at(hopeful[chosen], offset, doubt, (distance + resized) * ~at_edge)
@@ -134,7 +135,7 @@ def _match(
 
 
 def _at(columns: Rows, *arrays: NDArray[Any]) -> list[NDArray[Any]]:
-    return [values.take(columns, axis=-1) for values in arrays]
+    return [values.take(columns, -1) for values in arrays]
 
 
 def _place(offset: Reals, variance: Reals, least: Reals) -> tuple[Reals, Reals]:
@@ -147,10 +148,11 @@ def _first_step(
     usual: tuple[Reals, Reals] | None, offset: Reals, doubt: Reals, least: Reals, step_s: Reals
 ) -> Reals:
     """The cost of a second sighting, if the object is slow or if it goes with the flow."""
-    guesses = [(offset, least * (_SLOW / NOISE) ** 2)]
+    # However long the step, what has stayed near its place must be found there.
+    guesses = [(offset, least * (np.minimum(_SLOW * step_s, _SLOW_AT_MOST) / NOISE) ** 2)]
     if usual:
-        guesses.append((offset - usual[0] * step_s, usual[1]))
-    places = (_place(off, 2 * least + doubt + variance * step_s**2, least) for off, variance in guesses)
+        guesses.append((offset - usual[0] * step_s, usual[1] * step_s**2))
+    places = (_place(off, 2 * least + doubt + variance, least) for off, variance in guesses)
     cost: Reals = np.minimum.reduce([_tailed(distance, _PLACE_TAIL) + search for distance, search in places])
     return cost
 

@@ -12,6 +12,11 @@ _MOST_IN_STRIP = 32  # bounds the work on a heap of boxes
 _FEW_CELLS = 40_000  # up to here, the dense solver is the quicker
 
 
+def rows_where(flags: NDArray[np.bool_]) -> Rows:
+    """np.flatnonzero in a fraction of the time: with few objects, NumPy's overhead is the whole cost."""
+    return flags.nonzero()[0]
+
+
 def nearby(centres: Reals, reach: Reals, points: Reals) -> tuple[Rows, Rows]:
     """Every (centre, point) within that centre's reach on both axes, sorted by centre. Arrays are 2 x N.
 
@@ -19,8 +24,7 @@ def nearby(centres: Reals, reach: Reals, points: Reals) -> tuple[Rows, Rows]:
     """
     if centres.shape[1] * points.shape[1] <= _FEW_PAIRS:
         within = np.abs(points[:, None, :] - centres[:, :, None]) <= reach[:, :, None]
-        rows, columns = np.nonzero(within[0] & within[1])
-        return rows, columns
+        return np.divmod(rows_where((within[0] & within[1]).ravel()), max(points.shape[1], 1))
     # The points are sorted by horizontal strip and then by x, so each strip in reach is one run of them.
     origin = points.min(axis=1, keepdims=True)
     (x, y), (at_x, at_y) = points - origin, centres - origin
@@ -69,4 +73,4 @@ def best_pairs(rows: Rows, columns: Rows, gain: Reals) -> Rows:
         starts = np.searchsorted(down[order], np.arange(size + 1))
         # Whole numbers, since the solver can circle for ever among costs that differ by a rounding error.
         column_of = lap.lapmod(size, np.round(cost[order] * 64), starts, across[order], return_cost=False)[0]
-    return np.flatnonzero(column_of[rows] == columns)
+    return rows_where(column_of[rows] == columns)

@@ -50,6 +50,13 @@ def checked(found: Detections) -> Detections:
             raise InputError(
                 f"class_id runs from {class_id.min()} to {class_id.max()}, with only {len(names)} names."
             )
+    if (
+        xyxy is found.xyxy
+        and confidence is found.confidence
+        and class_id is found.class_id
+        and names is found.names
+    ):
+        return found
     return replace(found, xyxy=xyxy, confidence=confidence, class_id=class_id, names=names)
 
 
@@ -58,7 +65,7 @@ def observed(found: Detections, rows: Rows, frame: Frame | None) -> Boxes:
     corners = xyxy.T.astype(np.float64, order="C")
     low, high = corners[:2], corners[2:]
     size = np.maximum(high - low, _THINNEST * (high - low).max(axis=0) + 1e-6)
-    cut, colour = np.zeros_like(size), np.full((VALUES, len(rows)), np.nan, np.float32)
+    cut, colour = np.zeros(size.shape), np.full((VALUES, len(rows)), np.nan, np.float32)
     if frame:
         extent = np.array(frame.size[::-1])[:, None]
         cut += high >= extent * (1 - _EDGE)

@@ -15,7 +15,7 @@ from edge_yolo.core.frame import Frame
 from edge_yolo.core.log import log
 from edge_yolo.core.settings import Settings
 from edge_yolo.streaming.tracker.association import Flow, associate
-from edge_yolo.streaming.tracker.matching import Rows
+from edge_yolo.streaming.tracker.matching import Rows, rows_where
 from edge_yolo.streaming.tracker.observations import checked, duplicates, observed
 from edge_yolo.streaming.tracker.rate import RateCheck
 from edge_yolo.streaming.tracker.tracks import Matches, Tracks
@@ -23,6 +23,7 @@ from edge_yolo.streaming.tracker.tracks import Matches, Tracks
 MAX_BOXES = 10_000  # of one frame; the best are tracked
 
 _ODD_MISFIT, _ODD_TIMES_USUAL = 4.0, 3.0
+_MOST_MISFIT = 12.0  # that one box adds to the usual
 _MISFIT_MEMORY = 100  # sightings
 _UNSURE_RETURN = 14.0  # the cost above which a hidden object must be seen twice to be believed
 _SHADOW_S, _ALONE_S = 1.0, 3.0  # how long a spell on top of another track counts, and a spell apart
@@ -117,11 +118,11 @@ class Tracker:
             self._forget()
         self._size = size
 
-        usable = np.flatnonzero(found.confidence > np.float32(min(self.options.low_conf, self.conf)))
-        usable = usable[np.argsort(-found.confidence[usable], kind="stable")[:MAX_BOXES]]
+        usable = rows_where(found.confidence > np.float32(min(self.options.low_conf, self.conf)))
+        usable = usable[(-found.confidence[usable]).argsort(kind="stable")[:MAX_BOXES]]
         boxes = observed(found, usable, picture)
         repeated, overlapping = duplicates(boxes)
-        distinct = np.flatnonzero(~repeated)
+        distinct = rows_where(~repeated)
         strong = boxes.score > np.float32(self.conf)
 
         tracks = self._tracks
@@ -178,14 +179,14 @@ class Tracker:
 
     def _keep(self, wanted: NDArray[np.bool_]) -> None:
         if not wanted.all():
-            self._tracks = self._tracks.take(np.flatnonzero(wanted))
+            self._tracks = self._tracks.take(rows_where(wanted))
 
     def _doubtful(self, matches: Matches) -> NDArray[np.bool_]:
         """A box around half of an object, or around two, keeps a track alive but does not show it."""
         tracks, rows = self._tracks, matches.tracks
         odd = matches.misfit > _ODD_MISFIT + _ODD_TIMES_USUAL * self._usual_misfit
         if len(rows):
-            now = np.minimum(matches.misfit, 12).mean()
+            now = np.minimum(matches.misfit, _MOST_MISFIT).sum() / len(rows)
             self._usual_misfit += (1 - math.exp(-len(rows) / _MISFIT_MEMORY)) * (now - self._usual_misfit)
         doubtful: NDArray[np.bool_] = odd | (tracks.misses[rows] > 0) & (matches.cost > _UNSURE_RETURN)
         return doubtful & (tracks.id[rows] > 0)
@@ -246,8 +247,8 @@ class Tracker:
 
 def _unexplained(candidates: NDArray[np.bool_], matched: Rows, overlapping: tuple[Rows, Rows]) -> Rows:
     """The candidates that no track took, and that are not a second view of a matched or a better box."""
-    taken, free = np.zeros_like(candidates), candidates.copy()
+    taken, free = np.zeros(len(candidates), bool), candidates.copy()
     taken[matched], free[matched] = True, False
     better, worse = overlapping
     free[np.concatenate([worse[(taken | free)[better]], better[taken[worse]]])] = False
-    return np.flatnonzero(free)
+    return rows_where(free)
