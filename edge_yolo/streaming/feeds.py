@@ -57,6 +57,15 @@ class Feed:
         self._sampler.fps = fps
 
     @property
+    def on_gpu(self) -> bool:
+        """Whether frames that the GPU can decode are left there. Set it before `start`."""
+        return self._sampler.on_gpu
+
+    @on_gpu.setter
+    def on_gpu(self, on_gpu: bool) -> None:
+        self._sampler.on_gpu = on_gpu
+
+    @property
     def skipped(self) -> int:
         """Frames left out for `fps`."""
         return self._sampler.skipped

@@ -1,6 +1,7 @@
 """Skipping the network while a camera's picture does not change."""
 
 import math
+from typing import Any
 
 import cv2
 import numpy as np
@@ -12,8 +13,9 @@ from edge_yolo.streaming.stage import Stage
 
 LONGEST_SKIP_S = 2.0
 
-_WIDTH = 128  # of the thumbnail; a cell covers 15 pixels of a 1080p frame
-_LEVELS = 6.0, 25.0  # a cell has changed if it is off by five deviations of the noise, within these limits
+_WIDTH = 96  # of the thumbnail; a cell is 20 pixels of a 1080p frame wide
+_SAMPLE = np.s_[::4, ::4]  # enough cells to measure the light and the noise
+_LEVELS = 8.0, 25.0  # a cell has changed if it is off by five deviations of the noise, within these limits
 _DEVIATIONS = 5 * 1.48  # in median absolute differences
 # A burnt-in clock is a change of a few cells that keeps coming back in one place.
 _CLOCK_SHARE, _CLOCK_STEP_S, _CLOCK_STEPS, _CLOCK_MEMORY_S = 0.02, 0.75, 2.5, 60.0
@@ -28,29 +30,31 @@ class Motion(Stage):
         self._inferred_s = self._learned_s = 0.0
 
     def before(self, view: Frame) -> Frame | None:
-        cells = view.thumbnail(_WIDTH).astype(np.float32)
+        cells = view.thumbnail(_WIDTH)
         scene, waited_s = (view.source, view.size, view.format), view.time_s - self._inferred_s
         if scene != self._scene or waited_s <= 0:
             self._scene, self._learned_s = scene, view.time_s
             self._heeded = self._wanted = ~self._region.ignored((cells.shape[0], cells.shape[1]))
-            self._recurrences = np.zeros_like(cells)
+            self._recurrences = np.zeros(cells.shape, np.float32)
         elif not self._has_changed(cells, view.time_s) and waited_s < LONGEST_SKIP_S - 1e-6:
             return None
         self._reference, self._inferred_s = cells, view.time_s
         return view
 
-    def _has_changed(self, cells: NDArray[np.float32], time_s: float) -> bool:
+    def _has_changed(self, cells: NDArray[np.uint8], time_s: float) -> bool:
         # Light multiplies the whole picture, and most of the picture is background.
-        gain = _median((cells[::3, ::3] + 1) / (self._reference[::3, ::3] + 1))
-        differences = np.abs(cells - self._reference * min(max(gain, 0.75), 1.33))
-        noise = _median(differences[::3, ::3]) + 0.25  # levels are whole numbers, which can hide some
-        changed = differences > min(max(_DEVIATIONS * noise, _LEVELS[0]), _LEVELS[1])
+        gain = _median((cells[_SAMPLE] + np.float32(1)) / (self._reference[_SAMPLE] + np.float32(1)))
+        expected = cv2.convertScaleAbs(self._reference, alpha=min(max(gain, 0.75), 1.33))
+        differences = np.asarray(cv2.absdiff(cells, expected))
+        noise = _median(differences[_SAMPLE]) + 0.25  # levels are whole numbers, which can hide some
+        changed = differences > round(min(max(_DEVIATIONS * noise, _LEVELS[0]), _LEVELS[1]))
+        if not changed.any():
+            return False
         # Noise changes single cells, and an object changes neighbours.
         heeded = changed & self._heeded
-        moving = (heeded[1:] & heeded[:-1]).any() or (heeded[:, 1:] & heeded[:, :-1]).any()
-        if time_s - self._learned_s >= _CLOCK_STEP_S and changed.any():
+        if time_s - self._learned_s >= _CLOCK_STEP_S:
             self._learn(changed & self._wanted, time_s)
-        return bool(moving)
+        return bool((heeded[1:] & heeded[:-1]).any() or (heeded[:, 1:] & heeded[:, :-1]).any())
 
     def _learn(self, changed: NDArray[np.bool_], time_s: float) -> None:
         self._recurrences *= math.exp((self._learned_s - time_s) / _CLOCK_MEMORY_S)
@@ -63,7 +67,7 @@ class Motion(Stage):
         self._heeded = self._wanted & ~restless if restless.mean() <= _CLOCK_SHARE else self._wanted
 
 
-def _median(values: NDArray[np.float32]) -> float:
+def _median(values: NDArray[Any]) -> float:
     """Several times quicker than NumPy's own, on so few values."""
     flat = values.ravel()
     return float(np.partition(flat, flat.size // 2)[flat.size // 2])

@@ -120,6 +120,7 @@ class Scheduler:
                     stage.inherit(replaced)
             queue.lane.feed.fps = queue.lane.fps
             if queue.lane.feed not in started:
+                queue.lane.feed.on_gpu = queue.backend.on_gpu
                 queue.lane.feed.start(self._changed, ahead=queue.backend.batch + 1)
         then()
 

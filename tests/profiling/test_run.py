@@ -198,7 +198,7 @@ def test_gpu_tiles(on_gpu):
 def test_listening_changes_no_result_and_a_device_frame_has_no_upload(simulated_gpu, monkeypatch, graphs):
     monkeypatch.setattr(simulated_gpu.tensorrt.ICudaEngine, "_capturable", graphs)
     with Detector(small_model_path(), backend="tensorrt", precision="fp32") as detector:
-        frame, recorder = picture().on_gpu(), Recorder()
+        frame, recorder = picture().to_gpu(), Recorder()
         expected, token = detector(frame), listening.set(recorder)
         try:
             found = detector(frame)

@@ -75,7 +75,7 @@ def site_of(*feeds, outlets=list):
 class SerialBackend:
     """Like a GPU: it takes several batches, and works on one at a time. It notes when each one starts."""
 
-    description, depth = "a double", 3
+    description, depth, on_gpu = "a double", 3, False
     spec = SimpleNamespace(baked=None)
 
     def __init__(self, batch=1, takes_s=0.0, find=lambda frames, settings: [boxes() for _ in frames]):

@@ -2,13 +2,16 @@
 
 import re
 import time
+from contextlib import closing
 
 import numpy as np
 import pytest
 
+from edge_yolo import Detector
 from edge_yolo.backends.gpu.cuda.transfers import release_idle_memory
 from edge_yolo.media.cameras import gstreamer
-from tests.clips import colourful, number_of
+from tests.backends.backends import assert_same
+from tests.clips import colourful, number_of, save_numbered
 from tests.server_fixtures import take
 from tests.servers import until
 from tests.simgpu.video.nvmm import BOARDS
@@ -161,3 +164,27 @@ def test_mjpeg_keeps_to_the_cpu_in_its_own_colours(board, rig, fall_backs):
     board()
     (frame,) = take(rig.feed(f"{rig.web_camera(colourful()).url}/live", on_gpu=True))
     assert (frame.on_device, frame.full_range, fall_backs()) == (False, True, [])
+
+
+@pytest.mark.parametrize("source", [CSI, "clip.mp4"])
+def test_a_gpu_detector_gets_its_boxes_with_no_pixel_on_the_host(simulated_gpu, board, sensor, rig, source):
+    controls, made = simulated_gpu.controls, board(**BOARDS["orin"])
+    sensor()
+    save_numbered(rig.folder / "clip.mp4", count=120)
+    options = {"conf": 0, "max_det": 30}
+    with (
+        Detector("m.onnx", backend="tensorrt", precision="fp32", **options) as gpu,
+        closing(gpu.stream(source)) as results,
+    ):
+        for _ in range(60):  # past the checks
+            next(results)
+        before = controls.bytes_downloaded, controls.bytes_uploaded, made.downloads
+        taken = [next(results) for _ in range(10)]
+        after = controls.bytes_downloaded, controls.bytes_uploaded, made.downloads
+    downloaded, uploaded, converted = np.subtract(after, before)
+    assert (downloaded, converted) == (0, 0)
+    assert uploaded <= 16 * 128  # each frame's address and strides
+    with Detector("m.onnx", backend="cpu", **options) as cpu:
+        for result in taken:
+            assert result.frame.on_device and len(result.detections)
+            assert_same(result.detections, cpu(result.frame.on_host()))
