@@ -190,7 +190,8 @@ def _read_boxes(values: Floats, known: Known) -> tuple[BoxRule, tuple[float, flo
         likely = covers_the_input(centres, known.size) and x_steps >= y_steps  # cells run along rows
     else:
         places = centres / (width, height)
-        likely = (np.abs(places - 0.5) < 0.6).mean() > 0.9 and (np.quantile(places, 0.9, axis=0) > 0.2).all()
+        # Four columns of scores are fractions too, but nearly all of them are small.
+        likely = (np.abs(places - 0.5) < 0.6).mean() > 0.9 and np.quantile(places, 0.75, axis=0).max() > 0.3
     return (BoxRule.CORNERS if are_corners else BoxRule.CENTRE_SIZE, unit) if likely else None
 
 

@@ -50,7 +50,8 @@ class Source(NamedTuple):
         if spec:
             scale, mean, std = spec.input.scale, spec.input.mean, spec.input.std
         run, batch, probes = network.runner(), input_shape[0], []
-        for picture in probe_pictures((input_shape[2], input_shape[3])):
+        # A blank picture shows a grid's cells, and gives queries nothing to choose by.
+        for picture in probe_pictures((input_shape[2], input_shape[3]))[self.selection.has_queries :]:
             pixels = (picture.T * (255 * scale) - (mean or 0)) / (std or 1)
             outputs = run({INPUT_NAME: np.stack([pixels.T.astype(np.float32)] * batch)})
             probes.append({name: first_frame(values, batch) for name, values in outputs.items()})
