@@ -13,6 +13,7 @@ from edge_yolo.backends.gpu.engine.manifest import Manifest
 from edge_yolo.profiling.figures import read_earlier
 from edge_yolo.service.config import read_config
 from edge_yolo.service.document import Document
+from tests.export_forms import save_detr
 from tests.exports import save_export
 from tests.matching import rows_of, unmatched
 
@@ -59,3 +60,14 @@ def test_a_pipeline(monkeypatch):
 def test_a_profile():
     stored = json.loads((V1 / "profile.json").read_text())
     assert holds(msgspec.to_builtins(read_earlier(V1 / "profile.json").stages), stored["stages"])
+
+
+def test_a_prepared_detr_with_a_mean_and_its_spec_give_the_same_boxes(tmp_path):
+    second = V1.with_name("v2")
+    with (
+        Detector(second / "prepared.onnx", backend="cpu") as stored,
+        Detector(save_detr(tmp_path / "m.onnx", "sized"), spec=second / "spec.yaml", backend="cpu") as fresh,
+    ):
+        assert (stored.spec.input.mean, stored.spec.head.queries) == ((0.5, 0.4, 0.3), True)
+        assert len(stored(FRAME)) > 3
+        assert unmatched(rows_of(stored(FRAME)), rows_of(fresh(FRAME)), 0.01, 1e-4) == ([], [])

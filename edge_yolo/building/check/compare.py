@@ -17,6 +17,7 @@ _MATCH_IOU = 0.5
 _MATCH_SCORE_RATIO = 0.25  # a counterpart that scores less than this share of a box is none
 _GROW_PX = np.array((-2, -2, 2, 2), np.float32)  # clipping leaves slivers, whose IoU means nothing
 _LEAST_SPREAD = 0.05  # finished scores are nearly all 0, and their spread is no yardstick
+_MOST_CHANGED, _MOST_SHIFT = 0.7, 0.2  # however unsteady the original is
 _UNUSABLE = 1e6  # stands for NaN and infinity, which JSON cannot hold
 
 
@@ -79,9 +80,15 @@ def changed_share(report: CheckReport) -> float:
     return changed / (changed + report.matched) if report.matched else 1.0
 
 
-def faults_in(report: CheckReport, precision: str) -> list[str]:
-    """Empty for a pass."""
+def faults_in(report: CheckReport, precision: str, noise: CheckReport | None = None) -> list[str]:
+    """Empty for a pass. A build may differ from the original by twice as much more as `noise` does."""
     limits = _INT8_LIMITS if precision == "int8" else _FLOAT_LIMITS
+    if noise:
+        limits = limits._replace(
+            changed=min(limits.changed + 2 * changed_share(noise), _MOST_CHANGED),
+            score_shift=round(min(limits.score_shift + 2 * noise.score_shift, _MOST_SHIFT), 3),
+            overlap=round(max(limits.overlap - 2 * (1 - noise.overlap), _INT8_LIMITS.overlap), 2),
+        )
     faults = []
     if not report.matched:
         faults.append("not one box matches")

@@ -45,6 +45,7 @@ class SelfCheck:
         self._conf = spec.defaults.conf
         self._expected = observe_onnx(onnx, spec, profile, frames, floor=0.0)
         self._floor = floor_for(self._expected, self._conf)
+        self._noise = _noise(onnx, spec, profile, frames, self._expected)
 
     def compare_onnx(self, model: "Model", most_images: int | None = None) -> CheckReport:
         """The figures, with no verdict."""
@@ -61,13 +62,15 @@ class SelfCheck:
         overflows = [
             f"the tensor {name!r} overflows FP16" for name in overflowing(Network(model.proto), pictures)
         ]
-        if faults := [*overflows[:1], *faults_in(report, precision)]:
+        if faults := [*overflows[:1], *faults_in(report, precision, self._noise)]:
             failure = _failure(report, precision, faults)
             raise CheckError(f"{self._origin}: {failure} {_CONVERSION_ADVICE[precision]}")
         return _passed(report, precision)
 
     def check_engine(self, backend: GpuBackend, precision: str) -> CheckReport:
-        return _check_engine(backend, self._profile, self._frames, self._expected, self._conf, precision)
+        return _check_engine(
+            backend, self._profile, self._frames, self._expected, self._noise, self._conf, precision
+        )
 
 
 def stored_check(model: "Model", profile: Profile) -> StoredCheck:
@@ -80,8 +83,25 @@ def stored_check(model: "Model", profile: Profile) -> StoredCheck:
         cv2.imencode(".jpg", frame.planes[0], [cv2.IMWRITE_JPEG_QUALITY, 80])[1].tobytes()
         for frame in check_frames(None, model.spec.input)
     )
-    return StoredCheck(
-        jpegs, tuple(observe_onnx(model.to_bytes(), model.spec, profile, _decoded(jpegs), 0.0))
+    subject = model.to_bytes(), model.spec, profile, _decoded(jpegs)
+    expected = tuple(observe_onnx(*subject, 0.0))
+    return StoredCheck(jpegs, expected, _noise(*subject, expected))
+
+
+def _noise(
+    onnx: bytes, spec: ModelSpec, profile: Profile, frames: Sequence[Frame], expected: Sequence[Observation]
+) -> CheckReport | None:
+    """How far a DETR differs from itself when pixels move by one level.
+
+    Near ties decide which queries it picks, and in some the place in that ranking changes a query's result.
+    """
+    if not spec.head.queries:
+        return None
+    random, conf = np.random.default_rng(0), spec.defaults.conf
+    pictures = (frame.bgr() for frame in frames)
+    noisy = [Frame((pixels ^ random.integers(0, 2, pixels.shape, np.uint8),)) for pixels in pictures]
+    return compare(
+        expected, observe_onnx(onnx, spec, profile, noisy, floor_for(expected, conf)), conf, "onnx"
     )
 
 
@@ -96,7 +116,13 @@ def check_first_load(backend: GpuBackend, manifest: Manifest, machine: Target, p
     log.info("%s has not run on this GPU before, so it is checked now", path)
     try:
         report = _check_engine(
-            backend, manifest.profile, _decoded(stored.jpegs), stored.expected, conf, manifest.precision
+            backend,
+            manifest.profile,
+            _decoded(stored.jpegs),
+            stored.expected,
+            stored.noise,
+            conf,
+            manifest.precision,
         )
     except WrongEngineError as error:
         raise CheckError(
@@ -111,15 +137,16 @@ def _check_engine(
     profile: Profile,
     frames: Sequence[Frame],
     expected: Sequence[Observation],
+    noise: CheckReport | None,
     conf: float,
     precision: str,
 ) -> CheckReport:
     def faults_between(first: Sequence[Observation], second: Sequence[Observation]) -> list[str]:
-        return faults_in(compare(first, second, conf, "engine"), precision)
+        return faults_in(compare(first, second, conf, "engine"), precision, noise)
 
     whole, alone = observe_engine(backend, profile, frames, floor_for(expected, conf))
     report = compare(expected, whole, conf, "engine")
-    if not (faults := faults_in(report, precision)):
+    if not (faults := faults_in(report, precision, noise)):
         return _passed(report, precision)
     if alone and not faults_between(expected, alone) and faults_between(alone, whole):
         raise CheckError(

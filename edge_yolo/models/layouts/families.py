@@ -1,7 +1,7 @@
 """Each generation as a preset: its rules, its input and its own defaults."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from edge_yolo.core.head import BoxRule, HeadSpec, ScoreRule
 from edge_yolo.core.settings import Settings
@@ -21,6 +21,8 @@ class Family(NamedTuple):
     centre_gains: tuple[float, ...] = (1.0,)  # finest level first; the last serves any further levels
     input: dict[str, Any] = {}  # noqa: RUF012
     defaults: Settings = Settings()
+    # How far the input's range is taken on trust. RT-DETR freezes a first layer that was trained on another.
+    input_range: Literal["always", "usual", "unknown"] = "usual"
     best_class_only: bool = False  # as its makers' own detection is, whatever NMS its exporter adds
 
 
@@ -56,7 +58,7 @@ FAMILIES = {
     **dict.fromkeys(("yolov8", "yolov9", "yolov10", "yolo11", "yolo12", "yolo26"), Family(BoxRule.DISTANCES)),
     "yolov6": Family(BoxRule.DISTANCES, best_class_only=True),
     "yolo-nas": Family(BoxRule.DISTANCES),
-    "pp-yoloe": Family(BoxRule.DISTANCES, input=_STRETCH),
+    "pp-yoloe": Family(BoxRule.DISTANCES, input=_STRETCH, input_range="unknown"),
     "picodet": Family(BoxRule.DISTANCES, input={**_IMAGENET, **_STRETCH}),
     "nanodet": Family(BoxRule.DISTANCES, input={**_IMAGENET_BGR, "pad": 0.0}),
     "nanodet-plus": Family(
@@ -67,9 +69,16 @@ FAMILIES = {
     ),
     "damo-yolo": Family(BoxRule.DISTANCES, centre_gains=(0.0,), input={"scale": 1.0, **_STRETCH}),
     "rtmdet": Family(BoxRule.DISTANCES, centre_gains=(0.0,), input={**_IMAGENET_BGR, "centred": False}),
-    **dict.fromkeys(("rt-detr", "d-fine", "deim"), Family(BoxRule.CENTRE_SIZE, input=_STRETCH)),
-    "rf-detr": Family(BoxRule.CENTRE_SIZE, input={**_IMAGENET, **_STRETCH}),
-    "generic": Family(BoxRule.CENTRE_SIZE),  # finished boxes and class scores, of no family that we can name
+    **dict.fromkeys(
+        ("rt-detr", "d-fine", "deim"), Family(BoxRule.CENTRE_SIZE, input=_STRETCH, input_range="always")
+    ),
+    **dict.fromkeys(
+        ("rf-detr", "detr"),
+        Family(BoxRule.CENTRE_SIZE, input={**_IMAGENET, **_STRETCH}, input_range="always"),
+    ),
+    "generic": Family(
+        BoxRule.CENTRE_SIZE, input_range="unknown"
+    ),  # finished boxes, of no family that we know
 }
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from edge_yolo.core.errors import ModelError
 from edge_yolo.core.spec import Channels, InputSpec, ModelSpec
-from edge_yolo.models.layouts.families import IMAGENET_MEAN, IMAGENET_STD
+from edge_yolo.models.layouts.families import FAMILIES, IMAGENET_MEAN, IMAGENET_STD
 from edge_yolo.models.layouts.hints import Hints
 
 _OTHER_ORDER: dict[Channels, Channels] = {"rgb": "bgr", "bgr": "rgb"}
@@ -33,7 +33,7 @@ class InputFacts(NamedTuple):
     swaps: bool = False  # the graph exchanges red and blue
     order: Channels | None = None  # where its mean or its grey weights tell red from blue
     resize: dict[str, Any] = {}  # noqa: RUF012 - the InputSpec fields that its own resizing sets
-    ranges: tuple[Range, ...] = tuple(Range)  # those that the first layer's weights can have been trained on
+    ranges: tuple[Range, ...] = tuple(Range)  # what the first layer's weights allow, the likeliest first
 
     @property
     def scale(self) -> float | None:
@@ -62,7 +62,7 @@ def trained_ranges(filters: NDArray[Any], biases: NDArray[Any]) -> tuple[Range, 
         return tuple(Range)
     if spread > 8:
         return (Range.BYTES,)
-    if spread < 0.4 or 0.1 <= centre <= 0.9:
+    if 0.05 <= centre <= 0.9 or (centre > 0.9 and spread < 0.4):
         return Range.UNIT, Range.STANDARD
     return (Range.STANDARD,) if spread > 0.75 else (Range.STANDARD, Range.UNIT)
 
@@ -80,14 +80,16 @@ def with_input(spec: ModelSpec, facts: InputFacts, hints: Hints, origin: object)
 
 
 def _with_input(spec: ModelSpec, facts: InputFacts, hints: Hints, origin: object) -> ModelSpec:
-    usual, proven, assumed = spec.input, [], []
+    usual, trust, proven, assumed = spec.input, FAMILIES[spec.family].input_range, [], []
+    if trust == "always":
+        facts = facts._replace(ranges=tuple(Range))
     if facts.uint8 and (hints.scale not in (None, 1) or hints.mean or hints.std):
         raise ModelError(f"{origin}: it takes uint8 pixels as they are. Drop 'scale:', 'mean:' and 'std:'.")
     if facts.gray and hints.channels not in (None, "gray"):
         raise ModelError(f"{origin}: it takes one channel, so it is not {hints.channels}. Drop 'channels:'.")
 
     stated = bool(hints.scale or hints.mean or hints.std)
-    wanted = _range_of(usual) if stated else _chosen_range(usual, facts, origin)
+    wanted = _range_of(usual) if stated else _chosen_range(usual, trust == "usual", facts, origin)
     # A family's BGR goes with its range: YOLOX took RGB for as long as it took a mean.
     channels: Channels = usual.channels if wanted is _range_of(usual) else "rgb"
     order = "gray" if facts.gray else facts.order
@@ -110,7 +112,8 @@ def _with_input(spec: ModelSpec, facts: InputFacts, hints: Hints, origin: object
     if facts.scale == scale:
         proven.append(f"uint8 {taken}" if facts.uint8 else taken)
     elif not stated:
-        assumed.append(taken if len(facts.ranges) == len(Range) else f"{taken} (the weights agree)")
+        agree = len(facts.ranges) < len(Range) and wanted is facts.ranges[0]
+        assumed.append(f"{taken} (the weights agree)" if agree else taken)
 
     chosen = replace(usual, channels=channels, scale=scale, mean=mean, std=std, **facts.resize)
     if facts.resize:
@@ -146,7 +149,7 @@ def _range_of(given: InputSpec) -> Range:
     return Range.STANDARD if given.mean or given.std else Range.BYTES if given.scale > 0.1 else Range.UNIT
 
 
-def _chosen_range(usual: InputSpec, facts: InputFacts, origin: object) -> Range:
+def _chosen_range(usual: InputSpec, is_usual: bool, facts: InputFacts, origin: object) -> Range:
     """What the first layer is to get."""
     habit = _range_of(usual)
     if facts.scale:
@@ -155,15 +158,14 @@ def _chosen_range(usual: InputSpec, facts: InputFacts, origin: object) -> Range:
         return Range.STANDARD if facts.ranges == (Range.STANDARD,) else Range.UNIT
     if len(facts.ranges) == 1:
         return facts.ranges[0]
-    if habit is facts.ranges[0] or (habit is Range.STANDARD and habit in facts.ranges):
-        return habit
-    if len(facts.ranges) == len(Range):
+    # Weights that were trained on dark pictures from 0 to 1 look much like those of pictures less a mean.
+    if habit is facts.ranges[0] or (is_usual and habit in facts.ranges) or len(facts.ranges) == len(Range):
         return habit
     raise ModelError(
-        f"{origin}: its family takes {habit.value}, but its first layer's weights do not bear that out, and "
-        "leave open what it takes. Say so in a --spec file: 'scale: 0.00392157' for 0 to 1, and 'mean:' "
-        f"and 'std:' if it was trained with them. ImageNet's are {list(IMAGENET_MEAN)} and "
-        f"{list(IMAGENET_STD)}, with 'channels: rgb'."
+        f"{origin}: it was expected to take {habit.value}, but its first layer's weights do not suit that, "
+        "and leave the rest open. Say in a --spec file how it was trained: 'scale: 0.00392157' for 0 to 1, "
+        "'scale: 1' for 0 to 255, and any 'mean:' and 'std:'. ImageNet's, with 'channels: rgb', are "
+        f"'mean: {list(IMAGENET_MEAN)}' and 'std: {list(IMAGENET_STD)}'."
     )
 
 
@@ -174,6 +176,10 @@ def _doubts(usual: InputSpec, chosen: InputSpec, facts: InputFacts, stated: bool
     if stated:
         fits = facts.scale or given in facts.ranges
         return [] if fits else [f"Input: the spec is followed, but the weights suit {facts.ranges[0].value}."]
+    if given is Range.UNIT and facts.ranges[0] is Range.STANDARD and not facts.scale:
+        return [
+            "Input: it gets pixels from 0 to 1. If it was trained with a mean and std, give them in --spec."
+        ]
     if given is _range_of(usual) or (facts.scale and not chosen.mean):
         return []
     what = "ImageNet's mean and std" if chosen.mean else given.value

@@ -45,7 +45,7 @@ class _Read(NamedTuple):
 
 def heads_of(source: Source, input_shape: Shape) -> Heads | None:
     dense = source.selection.dense
-    if source.hints.family == "yolov1" or source.selection.has_queries or not dense.outputs:
+    if source.selection.has_queries or not dense.outputs:
         return None
     shapes = dense.traced_shapes(input_shape)
     masks, levels = split_prototypes(
@@ -64,7 +64,7 @@ def cut(source: Source, heads: Heads) -> Reading | None:
     """None if the tail does something that our decoder does not."""
     selection, input_shape = source.selection, heads.shapes[INPUT_NAME]
     size, dense = (input_shape[2], input_shape[3]), selection.dense
-    if (read := _read_head(source, heads, size)) is None:
+    if source.hints.family == "yolov1" or (read := _read_head(source, heads, size)) is None:
         return None
     names = {tensor: f"head{index}" for index, tensor in enumerate(read.head.tensors)}
     head = replace(read.head, nms=selection.nms).renamed(names)
@@ -101,7 +101,7 @@ def _read_head(source: Source, heads: Heads, size: Size) -> _Read | None:
             return _Read(head, f"{proof} The tail is cut.", None, tail.leaves_scoring(head))
 
     hints, path = source.hints, source.path
-    if joined and hints.anchors:
+    if joined and hints.anchors and _is_linear_up_to(dense, levels, joined):
         levels = joined
     if (activated := tails[levels is joined].activated_channels()) is None:
         return None
@@ -119,6 +119,14 @@ def _read_head(source: Source, heads: Heads, size: Size) -> _Read | None:
     if found is None:
         return None
     return _Read(found[1], f"The outputs are the raw heads, so {found[0]}'s rules are unproven.", found[0])
+
+
+def _is_linear_up_to(dense: Network, levels: list[list[Grid]], joined: list[list[Grid]]) -> bool:
+    """Whether branches are still logits where they are joined."""
+    between = dense.downstream(grid.tensor for grid in chain(*levels)) & dense.upstream(
+        g.tensor for g in chain(*joined)
+    )
+    return all(dense.producer[name].op_type not in ("Exp", "Sigmoid", "Softmax", "Tanh") for name in between)
 
 
 def _lone_class(

@@ -46,7 +46,7 @@ def prepare_export(proto: onnx.ModelProto, hints: Hints, path: Path) -> Model:
         heads = heads_of(source, shape)
         if (reading := cut(source, heads) if heads else None) is None:
             shape = _input_shape(network, hints.imgsz or exported, path)
-            reading = uncut(source, shape, has_unknown_tail=bool(heads))
+            reading = uncut(source, shape, heads.levels if heads else [])
     except RunError as error:
         advice = "Export it again" if all(network.input_dims[2:]) else "Check --imgsz, or export it again"
         raise ModelError(f"{path}: at {shape[2]}x{shape[3]}, {error} {advice}.") from None

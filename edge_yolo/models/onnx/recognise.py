@@ -128,6 +128,11 @@ def family_of(head: HeadSpec, trunk: Network, metadata: Metadata, hints: Hints) 
         return "nanodet-plus" if from_corners else "picodet"
     if from_corners and head.bins in (1, 8, 17):
         return "rtmdet" if head.bins == 1 else "damo-yolo"
+    if head.bins == 17:
+        if any(node.op_type in ("GlobalAveragePool", "ReduceMean") for node in trunk.nodes):
+            return "pp-yoloe"
+        pools = (attributes(node) for node in trunk.nodes if node.op_type == "MaxPool")
+        return "yolo-nas" if any(pool.get("kernel_shape") == [13, 13] for pool in pools) else "yolov6"
     attends = any(node.op_type == "Softmax" for node in trunk.nodes)
     if head.bins == 1:
         return "yolo26" if attends or not head.nms else "yolov6"

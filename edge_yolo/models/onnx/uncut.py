@@ -1,5 +1,7 @@
 """Networks that keep their decoding: DETRs, and heads whose tail is none that we can reproduce."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from msgspec.structs import replace
 from onnx import TensorProto
@@ -10,6 +12,7 @@ from edge_yolo.core.head import HeadSpec, ScoreRule
 from edge_yolo.core.spec import ModelSpec
 from edge_yolo.models.layouts.families import family_spec
 from edge_yolo.models.layouts.finished import Known, Rows, finished_head, holds_boxes, reading_of
+from edge_yolo.models.layouts.grids import Grid
 from edge_yolo.models.layouts.metadata import stored_names, with_metadata
 from edge_yolo.models.layouts.tasks import stated_points, stated_task
 from edge_yolo.models.layouts.trial import classes_are_assumed, try_head
@@ -22,8 +25,8 @@ from edge_yolo.models.onnx.source import Reading, Source
 TAIL_KEPT = "The decode tail is not one that we can reproduce, so it is kept, and the input cannot be fitted."
 
 
-def uncut(source: Source, input_shape: Shape, has_unknown_tail: bool) -> Reading:
-    """`has_unknown_tail`: arithmetic that we do not know follows the heads, so no output is a raw head."""
+def uncut(source: Source, input_shape: Shape, levels: Sequence[Sequence[Grid]]) -> Reading:
+    """`levels` are any heads that were found. Their tail is unknown, so the outputs are not raw heads."""
     hints, metadata, path = source.hints, source.metadata, source.path
     classes = hints.class_count or len(stored_names(metadata) or ()) or None
     known = Known((input_shape[2], input_shape[3]), "cells", hints.family, classes)
@@ -31,6 +34,7 @@ def uncut(source: Source, input_shape: Shape, has_unknown_tail: bool) -> Reading
         metadata, hints, path
     )
     selection, network = source.selection, source.network
+    own_probes = None
     if is_plain and hints.family != "yolov1":
         # With the selection gone, every box and class is there, and the thresholds are the user's to set.
         earliest = split_selection(network, at_best_class=True)
@@ -44,11 +48,12 @@ def uncut(source: Source, input_shape: Shape, has_unknown_tail: bool) -> Reading
         for attempt, rows in attempts:
             dense = _with_unflattened(attempt.dense)
             probes = source.probed(dense, input_shape)
+            own_probes = probes if dense is network else None
             if head := finished_head(probes, known._replace(rows=rows), path):
                 return _reading(
                     source, dense, input_shape, probes, _finished_spec(source, attempt, head, known)
                 )
-        if has_unknown_tail and not (selection.kind or holds_boxes(probes, known)):
+        if levels and not (selection.kind or holds_boxes(probes, known)):
             listed = ", ".join("x".join(map(str, values.shape)) for values in probes[0].values())
             raise ModelError(
                 f"{path}: this is not a YOLO detector that edge-yolo knows. Its outputs ({listed}) are "
@@ -56,12 +61,16 @@ def uncut(source: Source, input_shape: Shape, has_unknown_tail: bool) -> Reading
                 "describe. Export it with its decoding in the graph, so that it gives boxes and scores."
             )
 
-    probes = source.probed(network, input_shape)
+    probes = own_probes or source.probed(network, input_shape)
     shapes = {name: (1, *values.shape) for name, values in probes[0].items()}
     spec = spec_from_outputs((1, *input_shape[1:]), shapes, metadata, hints, path)
-    if spec.family != "yolov1":
-        if has_unknown_tail and not spec.head.box_rule.is_decoded:
-            raise ModelError(f"{path}: its outputs are not the raw heads of {spec.family}. Correct the spec.")
+    if spec.family == "yolov1":  # Darknet's blocks come from a dense layer, and some ports end in one grid
+        fits = hints.layout != "blocks" and [level[0].rows for level in levels] == [spec.head.levels[0].rows]
+    else:
+        fits = spec.head.box_rule.is_decoded
+    if levels and not fits:
+        raise ModelError(f"{path}: its outputs are not the raw heads of {spec.family}, so the spec is wrong.")
+    if spec.family != "yolov1" and not spec.head.queries:
         spec = spec.noting(TAIL_KEPT, notice=True)
     return _reading(source, network, input_shape, probes, spec)
 
@@ -99,11 +108,14 @@ def _finished_spec(source: Source, selection: BuiltInSelection, head: HeadSpec, 
 
 
 def _family_of(network: Network, head: HeadSpec) -> str:
-    """It decides only what is assumed of the input. DETRs on a vision transformer take a mean and std."""
+    """It decides only what is assumed of the input. A ViT or a plain ResNet comes with a mean and std."""
     if not head.queries:
         return "yolov5" if head.levels[0].objectness and head.box_count % 3 == 0 else "generic"
     strides = (attributes(node).get("strides", [1])[0] for node in network.nodes if node.op_type == "Conv")
-    return "rf-detr" if max(strides, default=1) >= 8 else "rt-detr"
+    if max(strides, default=1) >= 8:
+        return "rf-detr"
+    first = next((node for node in network.nodes if node.op_type == "Conv"), None)
+    return "detr" if first and attributes(first).get("kernel_shape") == [7, 7] else "rt-detr"
 
 
 def _reading(

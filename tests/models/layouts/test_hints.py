@@ -27,6 +27,10 @@ def test_names_that_yaml_would_read_as_other_things_stay_as_written(tmp_path):
     ("content", "message"),
     [
         ("anchor: yolov5", "'anchor' is not a key"),
+        ("family: yolov55", "'yolov55'; use one of"),
+        ("nc: 3\nchanels: bgr", "'chanels' is not a key of a spec. Did you mean 'channels'"),
+        ("std: [0.2, 0, 0.2]", "std"),
+        ("mean: []", "mean"),
         ("anchors: yolov55", "one of yolov2"),
         ("nc: 3\nanchors: 3", "one list of widths and heights"),
         ("anchors: [[10, 13, 16]]", "one list of widths and heights"),

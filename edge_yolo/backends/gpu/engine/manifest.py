@@ -70,6 +70,7 @@ class StoredCheck(msgspec.Struct, frozen=True):
 
     jpegs: tuple[bytes, ...]
     expected: tuple[Observation, ...]
+    noise: "CheckReport | None" = None  # for a DETR: how its results change with noise that no eye sees
 
     def __post_init__(self) -> None:
         if not 0 < len(self.jpegs) == len(self.expected):
