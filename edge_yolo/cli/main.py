@@ -3,8 +3,10 @@
 import importlib
 import inspect
 import os
+import platform
 import sys
 import threading
+import traceback
 from collections.abc import Callable
 from typing import Annotated, Any, NoReturn
 
@@ -12,7 +14,6 @@ import typer
 from typer.core import TyperGroup
 
 from edge_yolo.cli.options import Flags
-from edge_yolo.core.addresses import masked
 from edge_yolo.core.errors import EdgeYoloError
 from edge_yolo.core.files import unwritable
 
@@ -41,6 +42,8 @@ class _MaskingGroup(TyperGroup):
         try:
             return super().invoke(ctx)
         except Exception as error:
+            from edge_yolo.core.addresses import masked
+
             if isinstance(message := vars(error).get("message"), str):
                 vars(error)["message"] = masked(message)
             raise
@@ -112,9 +115,7 @@ def _as_typer_command(command: Callable[..., None], owns_process: bool) -> Calla
 
     def run(typer_context: typer.Context, debug: bool, **values: Any) -> None:
         if owns_process:
-            from edge_yolo.system.c_stdout import send_c_stdout_to_stderr
-
-            send_c_stdout_to_stderr()
+            _send_c_stdout_to_stderr()
         try:
             for name, group in groups.items():
                 values[name] = group(**{key: values.pop(key) for key in group.keys})
@@ -122,9 +123,9 @@ def _as_typer_command(command: Callable[..., None], owns_process: bool) -> Calla
         except (typer.Exit, typer.BadParameter):
             raise
         except (Exception, KeyboardInterrupt) as error:
-            if debug or typer_context.find_root().params["debug"]:
-                import traceback
+            from edge_yolo.core.addresses import masked
 
+            if debug or typer_context.find_root().params["debug"]:
                 print(masked(traceback.format_exc()), end="", file=sys.stderr)
             message, status = _explain(error)
             print(f"edge-yolo: {masked(message)}", file=sys.stderr)
@@ -151,3 +152,15 @@ def _explain(error: BaseException) -> tuple[str, int]:
     if isinstance(error, OSError):
         return f"error: {error}", EdgeYoloError.exit_status
     return f"unexpected {type(error).__name__}: {error}. Run it again with --debug, and report a bug.", _BUG
+
+
+def _send_c_stdout_to_stderr() -> None:
+    """NVIDIA's GStreamer elements chatter on C's stdout, which would spoil JSON lines.
+
+    Python's stdout is not affected.
+    """
+    import ctypes
+
+    if platform.libc_ver()[0] == "glibc":  # elsewhere the pointer is constant, or has another name
+        libc = ctypes.CDLL(None)
+        ctypes.c_void_p.in_dll(libc, "stdout").value = ctypes.c_void_p.in_dll(libc, "stderr").value

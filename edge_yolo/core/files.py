@@ -1,17 +1,13 @@
 """Reading users' files with clear errors, and writing ours whole or not at all."""
 
 import fcntl
-import hashlib
 import os
-import secrets
 import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
-
-import platformdirs
 
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.limits import MAX_FILE_BYTES, MAX_TEXT_BYTES
@@ -56,7 +52,7 @@ def read_text(path: PathLike, limit: int = MAX_TEXT_BYTES) -> str:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path beside `path`, which takes its place only if the block succeeds."""
-    scratch = path.with_name(f".{secrets.token_hex(6)}.partial")
+    scratch = path.with_name(f".{os.urandom(6).hex()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         _clear_leftovers(path.parent.absolute())
@@ -121,9 +117,13 @@ def file_identity(path: PathLike) -> tuple[int, int] | None:
 
 
 def sha256(content: bytes) -> str:
+    import hashlib  # as with platformdirs below, --help must not wait for it
+
     return hashlib.sha256(content).hexdigest()
 
 
 def cache_folder(kind: str) -> Path:
     """Where rebuildable files of one kind live. EDGE_YOLO_CACHE moves them all."""
+    import platformdirs
+
     return Path(os.environ.get("EDGE_YOLO_CACHE") or platformdirs.user_cache_dir("edge-yolo")) / kind

@@ -11,7 +11,7 @@ from typing import IO, Any, cast
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, TiffImagePlugin
+from PIL import ExifTags, Image
 
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import PathLike, read_bytes, unreadable, write_whole
@@ -77,8 +77,10 @@ def _later_pages(path: PathLike, content: bytes) -> Iterator[int]:
 
 def _tiff_pages(content: bytes) -> Iterator[Any]:
     """Each page's tags. Pillow reads those even where it cannot read the samples, such as RGB floats."""
+    from PIL.TiffImagePlugin import ImageFileDirectory_v2
+
     file, visited = io.BytesIO(content), {0}
-    tags = TiffImagePlugin.ImageFileDirectory_v2(content[: 16 if b"+" in content[2:4] else 8])
+    tags = ImageFileDirectory_v2(content[: 16 if b"+" in content[2:4] else 8])
     while tags.next not in visited:
         visited.add(tags.next)
         file.seek(min(tags.next, len(content)))

@@ -24,7 +24,7 @@ def test_help_lists_every_command_and_imports_nothing_heavy():
     )
     imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
     assert "typer" in imported
-    assert not imported & {"numpy", "cv2", "av", "onnx", "onnxruntime", "rich", "PIL"}
+    assert not imported & {"numpy", "cv2", "av", "onnx", "onnxruntime", "rich", "PIL", "logging", "hashlib"}
     assert all(f"  {name} " in run.stdout for name in COMMANDS)
 
 

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edge_yolo import InputError
-from edge_yolo.core import masking
+from edge_yolo.core import addresses
 from edge_yolo.core.addresses import Address, expanded, masked
 from edge_yolo.media.cameras.camera import is_live, parse_camera
 from edge_yolo.media.cameras.gst_pipelines import launch_line
@@ -156,7 +156,7 @@ def test_only_loopback_is_served_without_a_token(rig, monkeypatch):
 @pytest.fixture(autouse=True)
 def own_key(tmp_path, monkeypatch):
     monkeypatch.setenv("STATE_DIRECTORY", str(tmp_path / "state"))
-    masking._fingerprint_key.cache_clear()
+    addresses._fingerprint_key.cache_clear()
 
 
 @pytest.mark.parametrize(
@@ -210,7 +210,7 @@ def test_random_keys_in_a_path_are_masked():
 
 def test_masked_names_differ_outlast_a_restart_and_need_this_machines_key(tmp_path, monkeypatch):
     def names():
-        masking._fingerprint_key.cache_clear()
+        addresses._fingerprint_key.cache_clear()
         return [parse_camera(f"http://localhost/v?sig={number}").name for number in range(3)]
 
     first = names()
@@ -247,7 +247,7 @@ def test_a_variable_in_a_pipeline_stays_one_value(gst, monkeypatch, written):
 
 
 def test_addresses_in_our_own_advice_are_not_masked():
-    package = Path(masking.__file__).parents[1]
+    package = Path(addresses.__file__).parents[1]
     urls = {
         url for file in package.rglob("*.py") for url in re.findall(r"https://[\w./-]+", file.read_text())
     }

@@ -1,7 +1,6 @@
 """edge-yolo doctor"""
 
 import getpass
-import logging
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +10,6 @@ from typer import Option
 
 from edge_yolo.cli.output import json_text, print_result, printable
 from edge_yolo.core.errors import CheckError
-from edge_yolo.core.log import log
 
 if TYPE_CHECKING:
     from edge_yolo.doctor.installation import Finding
@@ -34,8 +32,11 @@ def command(
     ] = False,
 ) -> None:
     """Show what is installed, what is missing, and the fix."""
+    import logging
+
     import msgspec
 
+    from edge_yolo.core.log import log
     from edge_yolo.doctor.installation import backend_for_auto, examine
 
     findings: list[Finding] = []
@@ -45,6 +46,10 @@ def command(
         if not json:
             print_result(_lines(findings[-1]))
 
+    def leaves_the_report_whole(record: logging.LogRecord) -> bool:
+        """The builds' progress lines would come between the rows, and they hold full paths."""
+        return record.levelno > logging.INFO or record.pathname == __file__ or log.isEnabledFor(logging.DEBUG)
+
     for finding in examine():
         show(finding)
     backend = backend_for_auto(findings)
@@ -53,14 +58,14 @@ def command(
         from edge_yolo.doctor.self_test import self_test as run_self_test
 
         log.info("%s", expected_duration())
-        log.addFilter(_leaves_the_report_whole)
+        log.addFilter(leaves_the_report_whole)
         try:
             for finding in run_self_test():
                 show(finding)
                 if json:  # stdout holds one document, which can only come last
                     log.info("%s: %s", finding.name, finding.status)
         finally:
-            log.removeFilter(_leaves_the_report_whole)
+            log.removeFilter(leaves_the_report_whole)
     problems = [finding.name for finding in findings if finding.status == "problem"]
     if json:
         report = {"version": REPORT_VERSION, "ok": not problems, "backend": backend, "findings": findings}
@@ -69,11 +74,6 @@ def command(
         print_result(f"\n{_BACKENDS[backend]}")
     if problems:
         raise CheckError(f"to be fixed: {', '.join(problems)}.")
-
-
-def _leaves_the_report_whole(record: logging.LogRecord) -> bool:
-    """The builds' progress lines would come between the rows, and they hold full paths."""
-    return record.levelno > logging.INFO or record.pathname == __file__ or log.isEnabledFor(logging.DEBUG)
 
 
 def _lines(finding: "Finding") -> str:

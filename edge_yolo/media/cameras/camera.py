@@ -2,16 +2,14 @@
 
 import os
 import re
-import ssl
 import threading
 from collections.abc import Generator
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from edge_yolo.core.addresses import SCHEME, Address, masked, pipeline_name
+from edge_yolo.core.addresses import MASK, SCHEME, Address, masked, masked_path, pipeline_name
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.frame import Frame
-from edge_yolo.core.masking import MASK, masked_path
 from edge_yolo.core.spec import Size, parse_size
 from edge_yolo.media.sampling import checked_fps
 
@@ -130,6 +128,8 @@ class Camera:
 
 def authorities_file() -> str:
     """The certificates that vouch for cameras: SSL_CERT_FILE, or the system's."""
+    import ssl
+
     paths = ssl.get_default_verify_paths()
     return paths.cafile or f"{paths.openssl_capath}/ca-certificates.crt"  # Ubuntu 22.04 has no cert.pem
 
