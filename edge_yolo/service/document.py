@@ -6,16 +6,17 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
-import yaml
 from msgspec.inspect import StructType, type_info
 
 from edge_yolo.core.addresses import expanded
 from edge_yolo.core.errors import EdgeYoloError, InputError
 from edge_yolo.core.settings import SWITCH
-from edge_yolo.core.yaml_files import QUOTE_ADVICE, STANDARD_TAG, not_yaml, yaml_root
+
+if TYPE_CHECKING:
+    import yaml
 
 _Struct = TypeVar("_Struct", bound=msgspec.Struct)
 
@@ -38,6 +39,10 @@ class Document:
 
     @classmethod
     def read(cls, path: Path) -> "Document":
+        import yaml  # which `detect` has no need of
+
+        from edge_yolo.core.yaml_files import not_yaml, yaml_root
+
         document = cls({}, path)
         try:
             document.keys = document._plain(yaml_root(path), "")
@@ -90,7 +95,11 @@ class Document:
         advice = f"Did you mean {close[0]}?" if close else f"The keys here are {', '.join(known)}."
         return self.error(key, f"there is no such key. {advice}")
 
-    def _plain(self, node: yaml.Node, key: str) -> Any:
+    def _plain(self, node: "yaml.Node", key: str) -> Any:
+        import yaml
+
+        from edge_yolo.core.yaml_files import QUOTE_ADVICE, STANDARD_TAG
+
         if not node.tag.startswith(STANDARD_TAG):
             raise self.error(key, f"YAML takes a leading ! for a tag. {QUOTE_ADVICE}")
         if isinstance(node, yaml.MappingNode):
@@ -110,7 +119,11 @@ class Document:
         flag = SWITCH.read(text) if name in _SWITCHES else None
         return text if flag is None else flag
 
-    def _mapping(self, node: yaml.MappingNode, parent: str) -> dict[str, Any]:
+    def _mapping(self, node: "yaml.MappingNode", parent: str) -> dict[str, Any]:
+        import yaml
+
+        from edge_yolo.core.yaml_files import QUOTE_ADVICE, STANDARD_TAG
+
         node = yaml.MappingNode(node.tag, list(node.value), flow_style=node.flow_style)
         yaml.constructor.SafeConstructor().flatten_mapping(node)  # resolves <<
         values = {}
@@ -147,7 +160,8 @@ def _type_at(kind: type, key: str) -> Any:
     for step in re.findall(r"[^.\[\]]+", key):
         fields = {field.encode_name: field.type for field in getattr(found, "fields", ())}
         found = getattr(found, "item_type", None) if step.isdecimal() else fields.get(step)
-        found = getattr(found, "types", [found])[0]  # the X of X | None
+        choices = getattr(found, "types", [found])  # the X of X | None, or of bool | X
+        found = next((choice for choice in choices if isinstance(choice, StructType)), choices[0])
     return found
 
 

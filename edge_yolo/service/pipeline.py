@@ -1,5 +1,6 @@
 """`edge_yolo.Pipeline`: cameras through a model to sinks. `detect` and `run` each build one."""
 
+import atexit
 import os
 import threading
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
@@ -7,6 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import msgspec
 from typing_extensions import Self
@@ -26,6 +28,16 @@ from edge_yolo.streaming.feeds import Feed
 from edge_yolo.streaming.result import Result
 from edge_yolo.streaming.scheduler import Lane, Scheduler
 from edge_yolo.streaming.stream import Stream
+
+_unclosed: "WeakSet[Pipeline]" = WeakSet()
+
+
+@atexit.register
+def _close_all() -> None:
+    """The sinks' threads end with the program, and would leave its last events and video unwritten."""
+    with ExitStack() as each:
+        for pipeline in list(_unclosed):
+            each.callback(pipeline.close)
 
 
 class Pipeline(Stream):
@@ -60,7 +72,7 @@ class Pipeline(Stream):
     ) -> None:
         """`feeds` serve the cameras of their names, `sinks` join the keyed ones, and `check` opens none."""
         self._path, self._default_json, self._force = document.path, default_json, force
-        self._stopping = threading.Event()
+        self._stopping, self._pid = threading.Event(), os.getpid()
         self._changing = threading.RLock()  # held throughout a change, which may build an engine
         self._switching = threading.RLock()  # held only while a change takes effect, or everything ends
         self._assemble = partial(
@@ -77,6 +89,7 @@ class Pipeline(Stream):
             on_failure.callback(self._release)
             self._apply(document)
             on_failure.pop_all()
+        _unclosed.add(self)
 
     @property
     def lanes(self) -> Sequence[Lane]:
@@ -88,12 +101,16 @@ class Pipeline(Stream):
         """The cameras and sinks that are not healthy. Once it has stopped, those that it ended with."""
         return self._delivery.faults()
 
+    def __next__(self) -> Result:
+        self._refuse_fork()
+        return super().__next__()
+
     def run(self) -> None:
         """Until the recordings end, or `stop` is called."""
         for _ in self:
             pass
 
-    def update(self, camera: str | None = None, /, **keys: Any) -> None:
+    def update(self, camera: str | None = None, **keys: Any) -> None:
         """Change a camera's keys, or with no name every camera's. None takes a key out."""
         with self._editing() as config:
             for entry in config["cameras"] if camera is None else [_camera_named(config, camera)]:
@@ -103,7 +120,7 @@ class Pipeline(Stream):
         self, name: str | Mapping[str, Any], source: PathLike | int | None = None, **keys: Any
     ) -> None:
         """Takes a camera's keys, as keywords or as one mapping."""
-        named = {"name": name, "source": source} if isinstance(name, str) else name
+        named = name if isinstance(name, Mapping) else {"name": name, "source": source}
         with self._editing() as config:
             config["cameras"].append(plain_keys({**named, **keys}))
 
@@ -121,10 +138,13 @@ class Pipeline(Stream):
         """Read the file again. It replaces any changes that were made from Python."""
         if self._path is None:
             raise InputError("This pipeline has no file to reload. Change it with update() and set_model().")
-        self._apply(Document.read(self._path))
+        with self._change():  # or of two reloads, the one that read the file first could take effect last
+            self._apply(Document.read(self._path))
 
     def close(self) -> None:
         """Stop, finish the sinks' files, and release the models. Repeatable."""
+        if self._forked:
+            return
         super().close()
         if not self.advancing:  # or the iteration does this as it ends
             self._release()
@@ -143,17 +163,38 @@ class Pipeline(Stream):
 
         await asyncio.to_thread(self.close)
 
+    @property
+    def _forked(self) -> bool:
+        """A child has none of the threads, and the files and locks that it sees are its parent's."""
+        return os.getpid() != self._pid
+
+    def _refuse_fork(self) -> None:
+        if self._forked:
+            raise InputError("This pipeline was made before a fork. Make it in the process that runs it.")
+
+    def _refuse_stopped(self) -> None:
+        if self._stopping.is_set():
+            raise InputError("This pipeline has stopped, so it cannot be changed. Make a new one.")
+
+    @contextmanager
+    def _change(self) -> Iterator[None]:
+        self._refuse_fork()
+        with self._changing:
+            self._refuse_stopped()
+            yield
+
     @contextmanager
     def _editing(self) -> Iterator[dict[str, Any]]:
-        with self._changing:
-            keys = msgspec.json.decode(msgspec.json.encode(self._assemblies[-1].config))
+        with self._change():
+            keys = msgspec.to_builtins(self._assemblies[-1].config)
+            keys["cameras"] = list(keys["cameras"])
             yield keys
             self._apply(Document(keys))
 
     def _apply(self, document: Document) -> None:
         config = read_config(document)
         sinks = config.sinks if given(config.sinks) else SinksConfig(json=self._default_json)
-        with self._changing, ExitStack() as undo:
+        with ExitStack() as undo:
             earlier = self._assemblies[-1] if self._assemblies else None
             assembly = self._assemble(config, document, earlier)
             undo.callback(assembly.close, keeping=earlier)
@@ -166,8 +207,7 @@ class Pipeline(Stream):
                 open_sinks()
             assembly.load()
             with self._switching:
-                if self._stopping.is_set():
-                    raise InputError("This pipeline has stopped, so it cannot be changed. Make a new one.")
+                self._refuse_stopped()
                 open_sinks()
                 undo.pop_all()
                 self._assemblies.append(assembly)
@@ -197,8 +237,11 @@ class Pipeline(Stream):
             self._release()
 
     def _release(self) -> None:
+        if self._forked:  # the iteration is being collected as a child ends
+            return
         self._stopping.set()
         with self._switching, ExitStack() as each:
+            each.callback(_unclosed.discard, self)
             for assembly in self._assemblies:
                 each.callback(assembly.close)
             self._delivery.close()
