@@ -3,7 +3,7 @@
 import atexit
 import os
 import threading
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
@@ -69,8 +69,13 @@ class Pipeline(Stream):
         default_json: str | None = None,
         check: bool = False,
         force: bool = False,
+        instrument: Callable[[Lane], Lane] = lambda lane: lane,
     ) -> None:
-        """`feeds` serve the cameras of their names, `sinks` join the keyed ones, and `check` opens none."""
+        """`feeds` serve the cameras of their names, `sinks` join the keyed ones, and `check` opens none.
+
+        `instrument` gives what is to run in each lane's place, for the profiler.
+        """
+        self._instrument = instrument
         self._path, self._default_json, self._force = document.path, default_json, force
         self._stopping, self._pid = threading.Event(), os.getpid()
         self._changing = threading.RLock()  # held throughout a change, which may build an engine
@@ -211,9 +216,8 @@ class Pipeline(Stream):
                 open_sinks()
                 undo.pop_all()
                 self._assemblies.append(assembly)
-                self._scheduler.change(
-                    assembly.lanes, assembly.options.batch, partial(self._switched, assembly)
-                )
+                lanes = list(map(self._instrument, assembly.lanes))
+                self._scheduler.change(lanes, assembly.options.batch, partial(self._switched, assembly))
 
     def _switched(self, assembly: Assembly) -> None:
         cameras = {camera.name: camera for camera in assembly.config.cameras}
