@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from edge_yolo.core.settings import Settings
+from edge_yolo.streaming.region import WHOLE, Roi
 from edge_yolo.streaming.result import Result, TrackMemory
 from edge_yolo.streaming.stage import Stage
 from edge_yolo.streaming.tracker.tracker import Step, Tracker, TrackOptions
@@ -18,8 +19,8 @@ _UNTIMED_STEP_S = 0.1  # between bare arrays, which have no times
 class Tracking(Stage):
     """For one feed. Each source in it has ids of its own, from 1."""
 
-    def __init__(self, options: TrackOptions) -> None:
-        self._options = options
+    def __init__(self, options: TrackOptions, roi: Roi = WHOLE) -> None:
+        self._options, self._roi = options, roi
         self._source = lru_cache(_MOST_SOURCES)(lambda name: _Source())
 
     def __str__(self) -> str:
@@ -29,7 +30,7 @@ class Tracking(Stage):
         return msgspec.structs.replace(settings, conf=min(settings.conf, self._options.low_conf))
 
     def after(self, result: Result) -> Result:
-        return self._source(result.frame.source).track(result, self._options)
+        return self._source(result.frame.source).track(result, self._options, self._roi)
 
     def inherit(self, earlier: "Tracking") -> None:
         self._source = earlier._source
@@ -42,9 +43,9 @@ class _Source:
         self._index, self._time_s = 0, 0.0  # of the last frame
         self._clock_s, self._step_s = 0.0, _UNTIMED_STEP_S
 
-    def track(self, result: Result, options: TrackOptions) -> Result:
+    def track(self, result: Result, options: TrackOptions, roi: Roi) -> Result:
         tracker, frame = self._tracker, result.frame
-        tracker.conf, tracker.options = result.settings.conf, options
+        tracker.conf, tracker.options, tracker.roi = result.settings.conf, options, roi
         if frame.index < self._index:  # the same file once more
             tracker.reset()
             self._last = None

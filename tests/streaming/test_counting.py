@@ -9,6 +9,7 @@ import pytest
 from edge_yolo import Detections, InputError, Pipeline
 from edge_yolo.streaming.camera_options import CameraOptions
 from edge_yolo.streaming.tracker.tracker import TrackOptions
+from edge_yolo.streaming.tracking import Tracking
 from edge_yolo.streaming.zones import Line, Zone
 from tests.squares import NAMES
 from tests.streaming.doubles import result
@@ -109,6 +110,14 @@ def test_a_repeated_frame_confirms_nothing_and_keeps_nothing_that_has_gone(camer
     assert not events([yard.show(at / 10, (50, 60), held=at > 0) for at in range(20)])
     results = [yard.show(2, (50, 60)), *(yard.show(2 + at / 8, held=at > 1) for at in range(1, 30))]
     assert events(results, "type") == [(0, "enter"), (25, "exit")]
+
+
+@pytest.mark.parametrize(("right", "exit_at"), [(0.59, 7), (1, 17)])
+def test_what_leaves_the_roi_is_not_waited_for(camera, right, exit_at):
+    yard = camera(zones=[strip("all", 0, 1)])
+    yard.stages[0] = Tracking(TrackOptions(), (0, 0, right, 1))
+    results = yard.walk([(x, 60) for x in range(24, 55, 6)] + [None] * 14, 0.26)
+    assert events(results, "type") == [(1, "enter"), (exit_at, "exit")]
 
 
 def test_a_zone_counts_its_classes_after_min_s_and_tells_of_loitering_once(camera):

@@ -31,6 +31,8 @@ _SLOW, _FAST = 0.6, 2.0  # a walker's lengths a second, and the cost of assuming
 _SLOW_AT_MOST = 0.6  # lengths
 _SHIFT_SIGNIFICANCE = 4.0
 
+_Guess = tuple[Reals, Reals] | None  # a velocity's mean and variance, each 2 x 1
+
 
 class Flow:
     """The usual velocity of what moves in the scene, which is the best guess for something seen only once."""
@@ -48,8 +50,7 @@ class Flow:
         self._sums = self._sums * kept + np.array([tracks.velocity, square]) @ moving[:, None]
         self._count = self._count * kept + count
 
-    def guess(self) -> tuple[Reals, Reals] | None:
-        """The mean and the variance, each 2 x 1."""
+    def guess(self) -> _Guess:
         if self._count < 1.5:
             return None
         mean, square = self._sums / self._count
@@ -80,14 +81,11 @@ def _median(values: Reals) -> Reals:
 def _match(
     tracks: Tracks, expected: Reals, boxes: Boxes, weak: NDArray[np.bool_], flow: Flow, time_s: float
 ) -> Matches:
-    spread = tracks.covariance[0] + tracks.noise()
-    reach = _REACH * np.sqrt(spread) + tracks.size / 2 * np.abs(tracks.cut)
-    jolt = (_JOLT * tracks.length) ** 2 + (tracks.velocity * (time_s - tracks.seen_s)) ** 2
-    reach = np.maximum(reach, 2.5 * np.sqrt(jolt) * (tracks.misses == 0))
     usual, unseen_s = flow.guess(), time_s - tracks.seen_s
-    if usual:
-        reach = np.maximum(reach, 1.5 * np.abs(usual[0]) * (unseen_s * (tracks.hits == 1)))
-    rows, columns = nearby(expected, reach, boxes.centre)
+    # The variance of where each track is: if it has carried on, and if it has suddenly changed its speed.
+    spread = tracks.covariance[0] + tracks.noise()
+    jolt = (_JOLT * tracks.length) ** 2 + (tracks.velocity * unseen_s) ** 2
+    rows, columns = nearby(expected, _reach(tracks, spread, jolt, usual, unseen_s), boxes.centre)
     size, cut, new_size, new_cut = *_at(rows, tracks.size, tracks.cut), *_at(columns, boxes.size, boxes.cut)
     length, unseen_s, missed, confirmed = _at(rows, tracks.length, unseen_s, tracks.misses > 0, tracks.id > 0)
 
@@ -134,6 +132,15 @@ def _match(
     return Matches(rows[chosen], columns[chosen], offset, doubt, cost[chosen], misfit)
 
 
+def _reach(tracks: Tracks, spread: Reals, jolt: Reals, usual: _Guess, unseen_s: Reals) -> Reals:
+    """2 x N: how far to look for each track. Any guess at its motion would cost too much beyond that."""
+    steady = _REACH * np.sqrt(spread) + tracks.size / 2 * np.abs(tracks.cut)
+    reach: Reals = np.maximum(steady, _REACH / 2 * np.sqrt(jolt) * (tracks.misses == 0))
+    if usual:
+        reach = np.maximum(reach, 1.5 * np.abs(usual[0]) * (unseen_s * (tracks.hits == 1)))
+    return reach
+
+
 def _at(columns: Rows, *arrays: NDArray[Any]) -> list[NDArray[Any]]:
     return [values.take(columns, -1) for values in arrays]
 
@@ -144,9 +151,7 @@ def _place(offset: Reals, variance: Reals, least: Reals) -> tuple[Reals, Reals]:
     return square[0] + square[1], np.log(variance[0] * variance[1] / least**2)
 
 
-def _first_step(
-    usual: tuple[Reals, Reals] | None, offset: Reals, doubt: Reals, least: Reals, step_s: Reals
-) -> Reals:
+def _first_step(usual: _Guess, offset: Reals, doubt: Reals, least: Reals, step_s: Reals) -> Reals:
     """The cost of a second sighting, if the object is slow or if it goes with the flow."""
     # However long the step, what has stayed near its place must be found there.
     guesses = [(offset, least * (np.minimum(_SLOW * step_s, _SLOW_AT_MOST) / NOISE) ** 2)]

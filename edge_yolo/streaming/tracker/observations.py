@@ -10,7 +10,7 @@ from edge_yolo.core.errors import InputError
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.names import names_in_order
 from edge_yolo.streaming.tracker.appearance import VALUES, colours
-from edge_yolo.streaming.tracker.matching import Rows, nearby
+from edge_yolo.streaming.tracker.matching import Reals, Rows, nearby
 from edge_yolo.streaming.tracker.tracks import Boxes
 
 _EDGE = 0.02  # of the frame: a box that ends so near its edge is cut by it
@@ -60,18 +60,18 @@ def checked(found: Detections) -> Detections:
     return replace(found, xyxy=xyxy, confidence=confidence, class_id=class_id, names=names)
 
 
-def observed(found: Detections, rows: Rows, frame: Frame | None) -> Boxes:
+def observed(found: Detections, rows: Rows, frame: Frame | None, edges: Reals | None) -> Boxes:
     xyxy = found.xyxy[rows]
     corners = xyxy.T.astype(np.float64, order="C")
     low, high = corners[:2], corners[2:]
     size = np.maximum(high - low, _THINNEST * (high - low).max(axis=0) + 1e-6)
     cut, colour = np.zeros(size.shape), np.full((VALUES, len(rows)), np.nan, np.float32)
-    if frame:
-        extent = np.array(frame.size[::-1])[:, None]
-        cut += high >= extent * (1 - _EDGE)
-        cut -= low <= extent * _EDGE
-        if len(rows) and not frame.on_device:  # fetching the pixels would cost more than they are worth
-            colour[:] = colours(frame, xyxy).T
+    if edges is not None:
+        margin = (edges[1] - edges[0]) * _EDGE
+        cut += high >= edges[1] - margin
+        cut -= low <= edges[0] + margin
+    if frame and len(rows) and not frame.on_device:  # fetching the pixels would cost more than they are worth
+        colour[:] = colours(frame, xyxy).T
     return Boxes(
         (low + high) / 2, size, cut, colour, found.confidence[rows], found.class_id[rows].astype(np.intp)
     )

@@ -15,7 +15,7 @@ from edge_yolo.core.frame import Frame
 from edge_yolo.core.log import log
 from edge_yolo.core.settings import Settings
 from edge_yolo.streaming.tracker.association import Flow, associate
-from edge_yolo.streaming.tracker.matching import Rows, rows_where
+from edge_yolo.streaming.tracker.matching import Reals, Rows, rows_where
 from edge_yolo.streaming.tracker.observations import checked, duplicates, observed
 from edge_yolo.streaming.tracker.rate import RateCheck
 from edge_yolo.streaming.tracker.tracks import Matches, Tracks
@@ -76,6 +76,7 @@ class Tracker:
     ) -> None:
         self.conf = Settings(conf=conf).conf
         self.options = TrackOptions(low_conf, start_conf, min_hits, lost_s)
+        self.roi = (0.0, 0.0, 1.0, 1.0)  # the part of the frame that the detector sees
         self._last_id = 0
         self._size: tuple[int, int] | None = None
         self._names: tuple[str, ...] = ()
@@ -120,7 +121,7 @@ class Tracker:
 
         usable = rows_where(found.confidence > np.float32(min(self.options.low_conf, self.conf)))
         usable = usable[(-found.confidence[usable]).argsort(kind="stable")[:MAX_BOXES]]
-        boxes = observed(found, usable, picture)
+        boxes = observed(found, usable, picture, self._edges(size) if size else None)
         repeated, overlapping = duplicates(boxes)
         distinct = rows_where(~repeated)
         strong = boxes.score > np.float32(self.conf)
@@ -177,6 +178,10 @@ class Tracker:
         self._time_s = time_s
         return time_s
 
+    def _edges(self, size: tuple[int, int]) -> Reals:
+        """2 x 2 x 1: the least x and y, and the greatest, of what the detector sees."""
+        return np.multiply(self.roi, size[::-1] * 2).reshape(2, 2, 1)
+
     def _keep(self, wanted: NDArray[np.bool_]) -> None:
         if not wanted.all():
             self._tracks = self._tracks.take(rows_where(wanted))
@@ -221,20 +226,15 @@ class Tracker:
 
     def _end_frame(self, time_s: float, frame: Frame | None) -> None:
         tracks = self._tracks
-        strays: int | np.integer = 0
-        if tracks.misses.any():
-            gone = (tracks.id < 0) & (tracks.misses > 1) | (time_s - tracks.seen_s > self.options.lost_s)
-            strays = np.count_nonzero(
-                gone & (tracks.hits == 1) & (tracks.score > 0.6) & ~tracks.cut.any(axis=0)
-            )
-            if size := self._size:  # what has left the picture is not hidden
-                outside = (tracks.centre < -tracks.size / 2) | (
-                    tracks.centre - tracks.size / 2 > [[size[1]], [size[0]]]
-                )
-                gone |= (outside & (tracks.cut != 0)).any(axis=0) & (tracks.misses > 0)
-            self._keep(~gone)
+        gone = (tracks.id < 0) & (tracks.misses > 1) | (time_s - tracks.seen_s > self.options.lost_s)
+        if self._size and (leaving := tracks.cut * (tracks.misses > 0)).any():
+            # What has left the picture is not hidden.
+            low, high = self._edges(self._size)
+            outside = (tracks.centre + tracks.size / 2 < low) | (tracks.centre - tracks.size / 2 > high)
+            gone |= (outside & (leaving != 0)).any(axis=0)
         if math.isfinite(self._step_s):
-            self._rate.note(self._tracks, int(strays), self._step_s)
+            self._rate.note(tracks, gone, self._step_s)
+        self._keep(~gone)
         if self.rate_too_low and self._step_s and time_s - self._warned_s > _WARN_EVERY_S:
             self._warned_s = time_s
             log.warning(
