@@ -35,7 +35,6 @@ sinks:
 
 @pytest.fixture
 def run(rig, edge_yolo, monkeypatch):
-    rig.needs("trackforge")
     save_clip(rig.folder / "c.mp4", picture((0, 1, 2), (2, 4, 2, 170)), [0, 100, 200])
     (rig.folder / "elsewhere").mkdir()
     monkeypatch.chdir("elsewhere")
@@ -128,7 +127,7 @@ def test_a_fault_is_named_by_key_and_line_and_no_secret_is_repeated(run, old, ne
 
 
 def test_the_example_and_its_unit_agree_and_pass_the_check(rig, edge_yolo, monkeypatch):
-    rig.needs("trackforge", "paho")
+    rig.needs("paho")
     unit = configparser.ConfigParser(interpolation=None, strict=False)
     unit.read(ROOT / "examples/edge-yolo.service")
     assert shlex.split(unit["Service"]["ExecStart"])[1:] == ["run", "/etc/edge-yolo/pipeline.yaml"]

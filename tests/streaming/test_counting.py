@@ -6,11 +6,13 @@ from functools import reduce
 import numpy as np
 import pytest
 
-from edge_yolo import Detections, InputError, Pipeline
+from edge_yolo import Detections, Detector, InputError, Pipeline
+from edge_yolo.media.scene import scene_frames
 from edge_yolo.streaming.camera_options import CameraOptions
 from edge_yolo.streaming.tracker.tracker import TrackOptions
 from edge_yolo.streaming.tracking import Tracking
 from edge_yolo.streaming.zones import Line, Zone
+from tests.real_data import real
 from tests.squares import NAMES
 from tests.streaming.doubles import result
 
@@ -195,3 +197,26 @@ def test_a_class_that_the_model_lacks_is_refused_with_the_zones_name(rig):
     with pytest.raises(InputError, match=r"zone 'till'.*no class 'bleu'"):
         cameras = [{"name": "a", "source": "demo://live", "zones": zones}]
         rig.keep(Pipeline(model="m.onnx", cameras=cameras, detector={"backend": "cpu"}))
+
+
+@pytest.mark.parametrize("every", [1, 6])
+def test_the_demo_belt_is_counted_right_at_30_and_5_fps(every):
+    shown, true = [], 0
+    for frame, truth in scene_frames(count=241, size=(270, 480)):
+        shown += [frame] * (frame.index % every == 0)
+        beyond = truth.xyxy[:, ::2].mean(axis=1) - 0.51 * 480
+        # The belt moves 2 pixels a frame here, so each part is just past the line in one frame.
+        true += np.count_nonzero((beyond >= 0) & (beyond < 2)) * (frame.index > 5)  # one starts on the line
+    line = {"name": "counter", "from": [0.5, 1], "to": [0.5, 0]}
+    with Detector("demo", backend="cpu") as detector:
+        *_, last = detector.stream(shown, anchor="centre", lines=[line])
+    assert (last.lines["counter"]["in"], last.lines["counter"]["out"]) == (true, 0)
+    assert true > 5
+
+
+def test_two_real_cars_go_each_way_at_a_fifth_of_the_frames():
+    line = {"name": "road", "from": [0, 0.5], "to": [1, 0.5]}
+    with Detector(real("models/yolo11n.onnx"), backend="cpu") as detector:
+        results = list(detector.stream(real("video/car-detection.mp4"), fps=2.5, lines=[line]))
+    assert (results[-1].lines["road"]["in"], results[-1].lines["road"]["out"]) == (2, 2)
+    assert len({number for _, number in events(results, "tracker_id")}) == 4
