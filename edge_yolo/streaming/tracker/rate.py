@@ -10,14 +10,16 @@ from edge_yolo.streaming.tracker.tracks import Tracks
 _MEMORY = 100  # sightings
 _ENOUGH = 3.5  # bad sightings, before anything is said
 _LONG_STEP = 0.85  # in lengths
-_SURE = 0.6  # a box with such a score is seldom a false one
+_SURE = 0.6  # a box with such a score is seldom false; one that is never seen again is a stray
 _LONG_STEPS, _STRAYS = 0.1, 0.25  # the shares of all sightings that are too many
 _FAST_ENOUGH_S = 0.2  # with frames this close, strays are the detector's doing
 
 
 class RateCheck:
-    """There are two signs: objects that move about their own length between frames, and strays, which are sure
-    boxes that are never seen again. Identical, evenly spaced objects that move a whole space give neither."""
+    """The signs are objects that move about their own length between frames, and sure boxes never seen again.
+
+    Identical, evenly spaced objects that move by a whole space give neither.
+    """
 
     def __init__(self) -> None:
         self._sightings = self._long_steps = self._strays = 0.0

@@ -175,7 +175,7 @@ def test_python_hears_of_a_camera_going_and_coming_and_leaves_no_thread(rig, det
         camera.kill()
         until(lambda: len(states) > 1)
         camera.start()
-        later = next(result for result in results if result.detections.tracker_id[0] != 1)
+        later = next(result for result in results if result.connection != first.connection)
     assert [state for _, state, _ in states[:3]] == ["up", "down", "up"]
     assert (first.frame.source, first.frame.format, first.detections.labels) == (camera.url, "i420", ["red"])
     assert later.frame.index > first.frame.index
