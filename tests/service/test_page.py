@@ -1,38 +1,32 @@
 import base64
-import json
-import os
+import random
 import socket
-import threading
-from types import SimpleNamespace
+import time
+from urllib.parse import urlencode
 
 import cv2
 import numpy as np
 import pytest
 
-from edge_yolo.service.page.access import Access
 from edge_yolo.streaming.result import Result
-from tests.servers import fetch, find_program, free_port, until
-from tests.squares import save_model
-from tests.streaming.doubles import HandFeed, boxes, result, site_of
+from tests.servers import fetch, until
+from tests.service.pages import MARKUP, Served, event, store
+from tests.streaming.doubles import boxes, result
 
 pytestmark = pytest.mark.servers
-
-MARKUP = '<img src=x onerror="document.title=1"> & "{a}\\'
 
 
 @pytest.fixture
 def page(rig):
-    rig.needs("aiohttp", "prometheus_client")
-    from edge_yolo.service.page.server import PageSink
-
-    def serve(token=None):
-        port = free_port()
-        sink = rig.keep(PageSink(Access.parse(str(port), token)))
-        sink.open(threading.Event())
-        sink.watch(site_of(HandFeed(MARKUP)))
-        return sink, f"http://127.0.0.1:{port}"
+    def serve(token=None, **site):
+        served = Served(rig, MARKUP, token=token, **site)
+        return served.sink, served.url
 
     return serve
+
+
+def decoded(jpeg):
+    return cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR)
 
 
 def test_nothing_is_drawn_until_someone_watches_and_then_once_for_all(page, monkeypatch):
@@ -45,7 +39,7 @@ def test_nothing_is_drawn_until_someone_watches_and_then_once_for_all(page, monk
     assert not drawn
     pictures = [fetch(f"{url}/cameras/0.jpg")[1] for _ in range(3)]
     assert len(drawn) == 1
-    assert cv2.imdecode(np.frombuffer(pictures[-1], np.uint8), cv2.IMREAD_COLOR)[89, 35].max() > 100
+    assert decoded(pictures[-1])[89, 35].max() > 100
     assert fetch(f"{url}/cameras/1.jpg")[0] == 404
 
 
@@ -62,15 +56,17 @@ def test_prometheus_reads_the_metrics_whatever_a_camera_is_called(page):
     assert {name: values[f"edge_yolo_{name}"] for name in expected} == expected
 
 
-def test_every_address_refuses_a_foreign_host_and_a_wrong_token(page):
-    sink, url = page("sésame-1234")
+def test_every_address_refuses_a_foreign_host_and_a_wrong_token(page, rig):
+    sink, url = page("sésame-1234", events=store(rig.folder, [event(id="a", snapshot="a.jpg", clip="a.mp4")]))
     sink.add(result(boxes(), camera=MARKUP))
     right, wrong = (
         f"Basic {base64.b64encode(text.encode()).decode()}" for text in ("any:sésame-1234", "any:x")
     )
-    for address in (
-        f"{url}/{path}" for path in ("", "page.js", "status", "metrics", "healthz", "cameras/0.jpg")
-    ):
+    camera = urlencode({"camera": MARKUP})
+    paths = f"""/ /page.js /editor.css /status /metrics /healthz /cameras/0.jpg /picture?{camera}
+        /layout?{camera} /events /events/hours /events/a/snapshot.jpg /events/a/clip.mp4
+        /events/a/thumbnail.jpg?left=1&top=1&right=9&bottom=9"""
+    for address in (url + path for path in paths.split()):
         assert fetch(address, Authorization=right)[0] == 200
         assert fetch(address, Authorization="Bearer sésame-1234".encode(), Host="localhost:1")[0] == 200
         assert fetch(address, Authorization=right, Host="localhost.example")[0] == 403
@@ -107,48 +103,97 @@ def test_a_port_in_use_is_told_before_any_work(page, edge_yolo):
     assert (outcome.status, "in use" in outcome.err) == (2, True)
 
 
-def open_browser(rig):
-    rig.needs("selenium", programs=["chromium", "chromedriver"])
-    from selenium import webdriver
+def test_a_picture_is_found_by_name_at_the_size_asked_for(rig):
+    served = Served(rig, "..", "a/b?c")
+    for name, size in (("..", (1080, 1920)), ("a/b?c", (800, 400))):
+        served.sink.add(result(boxes((0, 0, size[1] / 2, size[0] / 2)), size=size, camera=name))
 
-    options = webdriver.ChromeOptions()
-    options.binary_location = find_program("chromium")
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-sync"
-    for flag in [*flags.split(), "disable-component-update", *(["no-sandbox"] if os.geteuid() == 0 else [])]:
-        options.add_argument(f"--{flag}")
-    options.add_argument("--no-proxy-server")
-    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
-    browser = webdriver.Chrome(options, webdriver.ChromeService(find_program("chromedriver")))
-    rig.keep(SimpleNamespace(close=browser.quit))
-    return browser
+    def picture(**query):
+        return fetch(f"{served.url}/picture?{urlencode(query)}")
+
+    small = decoded(picture(camera="..", side=500)[1])
+    assert (small.shape, small[134, 120].max() > 60, small[150, 120].max() < 30) == (
+        (270, 480, 3),
+        True,
+        True,
+    )
+    assert decoded(picture(camera="a/b?c", side=9999)[1]).shape == (800, 400, 3)
+    assert decoded(fetch(f"{served.url}/cameras/0.jpg")[1]).shape == (720, 1280, 3)
+    assert [picture(**query)[0] for query in ({"camera": "x"}, {}, {"camera": "..", "side": "x"})] == [
+        404,
+        400,
+        400,
+    ]
 
 
-def test_a_browser_shows_pictures_states_and_names_as_text(rig):
-    save_model(rig.folder / "m.onnx", names=("<b>red</b>", "green", "blue"))
-    camera, browser = rig.camera().start(), open_browser(rig)
-    cameras = [{"name": MARKUP, "source": camera.url}]
-    sinks = {"serve": {"address": 0}}
-    pipeline = {
-        "version": 1,
-        "model": "m.onnx",
-        "detector": {"backend": "cpu"},
-        "cameras": cameras,
-        "sinks": sinks,
-    }
-    (rig.folder / "p.yaml").write_text(json.dumps(pipeline))
-    product = rig.product("run", "p.yaml", EDGE_YOLO_TOKEN="open-sesame")
-    browser.get(product.url.replace("//", "//any:open-sesame@"))
+def test_the_layout_has_none_of_a_cameras_secrets(rig):
+    served = Served(rig, "gate", keys={"password": "hunter22", "roi": (0, 0.5, 1, 1)})
+    layout = {"anchor": "bottom", "zones": [], "lines": [], "roi": [0, 0.5, 1, 1], "ignore": []}
+    assert served.json("layout?camera=gate") == layout
 
-    def shown(selector, attribute="innerText"):
-        return browser.execute_script(
-            f"return [...document.querySelectorAll('{selector}')].map(e => e.{attribute})"
+
+def test_the_share_inferred_leaves_out_frames_that_are_skipped_dropped_or_held(rig):
+    served = Served(rig, "gate")
+    feed = served.feeds["gate"]
+    for held in (False, True, False, True, False):  # of each ten frames, the network runs on one
+        feed.captured, feed.dropped, feed._sampler.skipped = (
+            feed.captured + 2,
+            feed.dropped + 1,
+            feed.skipped + 3,
         )
+        served.sink.add(result(boxes(), camera="gate", held=held))
+    (camera,) = served.json("status")["cameras"]
+    expected = {"seen": 25, "skipped": 15, "dropped": 5, "processed": 5, "inferred": 3, "inferred_share": 0.1}
+    assert {key: camera[key] for key in expected} == expected
+    lines = fetch(f"{served.url}/metrics")[1].decode().splitlines()
+    wanted = {"seen_frames_total": 25.0, "inferred_frames_total": 3.0, "inferred_ratio": 0.1}
+    assert {f'edge_yolo_{name}{{camera="gate"}} {value}' for name, value in wanted.items()} <= set(lines)
 
-    until(lambda: shown("img", "naturalWidth") == [96] and shown(".counts li") == ["<b>red</b>1"])
-    assert (shown("h2"), shown(".state")) == ([MARKUP], ["live"])
-    first = shown("img", "src")
-    until(lambda: shown("img", "src") != first)
-    camera.kill()
-    until(lambda: shown(".state") == ["down"] and "No signal" in shown(".notice")[0])
-    assert product.stop() == 0
-    until(lambda: shown("#summary") == ["board unreachable"])
+
+def test_events_from_memory_are_listed_and_counted_as_stored_ones_are(rig, monkeypatch):
+    now, chance = int(time.time()), random.Random(0)
+    monkeypatch.setattr(time, "time", lambda: now)
+    kinds = [{"type": "cross", "line": "door", "direction": "out"}, {"type": "enter", "zone": "till"}]
+    events = [
+        event(
+            timestamp=now - 1000 * ago,
+            source=chance.choice("ab"),
+            label=chance.choice("xy"),
+            **chance.choice(kinds),
+        )
+        for ago in range(150, 0, -1)
+    ]
+    stored, remembered = Served(rig, "a", "b", events=store(rig.folder, events)), Served(rig, "a", "b")
+    for each in events:
+        remembered.sink.add(result(boxes(), camera=each["source"], events=[each]))
+    for query in (
+        "",
+        "camera=a&label=y&limit=7",
+        f"before={events[70]['id']}",
+        f"since={now - 5000}&until={now - 2000}",
+    ):
+        assert remembered.json(f"events?{query}")["events"] == stored.json(f"events?{query}")["events"] != []
+    for query in ("", "utc_offset_s=20700&label=x", "days_ago=1&camera=b&utc_offset_s=-12600"):
+        ours, theirs = (served.json(f"events/hours?{query}") for served in (remembered, stored))
+        assert sorted(map(str, ours.pop("counts"))) == sorted(map(str, theirs.pop("counts"))) != []
+        assert ours == theirs
+
+
+def test_an_events_files_are_served_and_a_damaged_store_says_so(rig):
+    served = Served(
+        rig, "a", events=store(rig.folder, [event(id="a", snapshot="a.jpg", clip="a.mp4"), event(id="b")])
+    )
+    assert fetch(f"{served.url}/events/a/clip.mp4", Range="bytes=4-7") == (206, b"ftyp")
+    thumbnail = decoded(
+        fetch(f"{served.url}/events/a/thumbnail.jpg?left=400&top=100&right=600&bottom=300")[1]
+    )
+    assert (thumbnail.shape, thumbnail[64, 64].min() > 200, thumbnail[4, 4].max() < 50) == (
+        (128, 128, 3),
+        True,
+        True,
+    )
+    assert [fetch(f"{served.url}/events/{name}/snapshot.jpg")[0] for name in "abc"] == [200, 404, 404]
+    assert [fetch(f"{served.url}/events?{query}")[0] for query in ("limit=0", "since=nan")] == [400, 400]
+    (rig.folder / "events.sqlite").write_text("not a database" * 100)
+    status, text = fetch(f"{served.url}/events")
+    assert (status, b"cannot be read" in text) == (503, True)

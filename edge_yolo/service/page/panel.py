@@ -52,7 +52,7 @@ class Panel:
     def layout(self) -> dict[str, Any]:
         """As the pipeline file has it. The camera's other keys hold secrets."""
         keys = msgspec.to_builtins(self.config)
-        return {key: keys.get(key) for key in _LAYOUT_KEYS}
+        return {key: keys[key] for key in _LAYOUT_KEYS}
 
     def status(self) -> dict[str, Any]:
         feed, newest, now_s = self.feed, self.newest, time.monotonic()

@@ -14,9 +14,9 @@ from aiohttp.typedefs import Handler
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.log import log
 from edge_yolo.service.page.access import Access
+from edge_yolo.service.page.camera_routes import CameraRoutes
 from edge_yolo.service.page.connections import Connections, server_log
 from edge_yolo.service.page.dashboard import Dashboard
-from edge_yolo.service.page.camera_routes import CameraRoutes
 from edge_yolo.service.page.event_routes import EventRoutes
 from edge_yolo.service.page.metrics import Metrics
 from edge_yolo.service.page.queries import compressed

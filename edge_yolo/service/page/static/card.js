@@ -13,13 +13,17 @@ function chip(kind, name, counts, title = "") {
 
 const crossings = (totals) => `${figure(totals.in)} in \u00b7 ${figure(totals.out)} out`;
 
-function counts({ zones, lines, objects }) {
+function counts({ zones, lines }) {
   const byClass = (totals) => Object.entries(totals.by_class ?? {}).map(([label, at]) => `${label}: ${crossings(at)}`);
   return [
     ...Object.entries(lines).map(([name, totals]) => chip("line", name, crossings(totals), byClass(totals).join("\n"))),
     ...Object.entries(zones).map(([name, count]) => chip("zone", name, `${figure(count)} inside`)),
-    ...objects.map(([label, count]) => chip("object", label, `${figure(count)} in view`)),
   ];
+}
+
+function inView({ objects, state }) {
+  const title = objects.length ? "In view" : state === "up" ? "Nothing in view" : "\u00a0";
+  return [element("li", title), ...objects.map(([label, count]) => element("li", element("b", figure(count)), named(label)))];
 }
 
 export class Card {
@@ -34,12 +38,6 @@ export class Card {
     fill($(".name", this.element), name);
     const image = Object.assign($("img", this.element), { alt: `What ${name} sees` });
     this.picture = new Picture(image, name, () => this.#inTouch && this.#camera?.size, () => this.tick(this.#inTouch));
-  }
-
-  /** Whether the service has results that the link brings late, or only small. */
-  get starved() {
-    const onScreen = this.element.checkVisibility?.() ?? true;
-    return onScreen && this.#camera.state === "up" && this.picture.reduced;
   }
 
   setEditing(editing) {
@@ -66,6 +64,7 @@ export class Card {
     };
     for (const [selector, text] of Object.entries(texts)) fill($(selector, this.element), text);
     fill($(".counts", this.element), ...counts(camera));
+    fill($(".objects", this.element), ...inView(camera));
   }
 
   /** The picture ages whether or not the service answers. */

@@ -56,8 +56,8 @@ function showShapes({ shapes, selected }) {
 function showYaml({ shapes, changed }) {
   const [text, area] = [toYaml(shapes, Number($("#indent").value)), $("#yaml")];
   const broken = shapes.some((shape) => problem(shape, shapes));
-  if (area.value !== text) fill($("#copy"), "Copy");
-  if (area.value !== text) Object.assign(area, { value: text, rows: text.split("\n").length });
+  if (area.textContent !== text) fill($("#copy"), "Copy");
+  fill(area, text);
   $("#copy").disabled = broken || !text;
   if (broken) setPill($("#applied"), "bad", "A shape needs mending");
   else if (changed) setPill($("#applied"), "wait", "Not in the running pipeline yet");
@@ -115,6 +115,6 @@ $("#undo").onclick = editing((draft) => draft.undo());
 $("#revert").onclick = editing((draft) => draft.revert());
 $("#indent").onchange = show;
 $("#copy").onclick = () => {
-  $("#yaml").select(); // navigator.clipboard is missing over plain HTTP
+  getSelection().selectAllChildren($("#yaml")); // navigator.clipboard is missing over plain HTTP
   fill($("#copy"), document.execCommand("copy") ? "Copied" : "Selected");
 };

@@ -29,7 +29,7 @@ export class Surface {
       });
     }
     addEventListener("keydown", (event) => {
-      if (!this.element.isConnected || event.target.closest?.("input, textarea, select") || !this.#key(event)) return;
+      if (!this.element.isConnected || event.target.closest?.("input, select, pre") || !this.#key(event)) return;
       event.preventDefault();
       changed();
     });
@@ -61,6 +61,7 @@ export class Surface {
 
   #down(event) {
     if (event.button !== 0) return;
+    getSelection().removeAllRanges(); // or the browser may drag the selected text instead
     this.element.setPointerCapture(event.pointerId); // what was hit is about to be drawn anew
     const [{ draft }, point] = [this, this.#pointOf(event)];
     const { shape, corner, split } = event.target.closest("[data-shape], [data-corner], [data-split]")?.dataset ?? {};

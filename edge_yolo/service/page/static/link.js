@@ -1,6 +1,6 @@
 // The link to the service: requests, and the clock by which their answers age.
 
-const TIMEOUT_MS = 10000;
+const TIMEOUT_S = 10;
 const clock = { seconds: 0, steady: performance.now(), wall: Date.now() };
 
 /** Seconds. The steady clock stops while a laptop sleeps, and the wall clock can be set back; this does neither. */
@@ -21,8 +21,8 @@ export function address(path, query = {}) {
 }
 
 /** An error has a `status` if the service answered, and then the service's own message. */
-export async function get(path, query) {
-  const options = { signal: AbortSignal.timeout(TIMEOUT_MS), headers: { "X-Requested-With": "page" } };
+export async function get(path, query, timeoutS = TIMEOUT_S) {
+  const options = { signal: AbortSignal.timeout(1000 * timeoutS), headers: { "X-Requested-With": "page" } };
   const response = await fetch(address(path, query), options);
   if (!response.ok) throw Object.assign(new Error(await response.text()), { status: response.status });
   return response;

@@ -5,6 +5,7 @@ import { $, arrange, element, fill, named } from "./dom.js";
 import { edit } from "./editor.js";
 import { narrowTo, showHistory } from "./events.js";
 import { getJson, now, pause } from "./link.js";
+import { linkIsSlow } from "./picture.js";
 import { showAbout, showSilence, showVerdict } from "./verdict.js";
 
 const SILENT_S = 5;
@@ -57,7 +58,7 @@ function tick() {
   for (const card of cards.values()) card.tick(inTouch);
   document.body.classList.toggle("out-of-touch", !inTouch);
   if (!inTouch) showSilence(status, silence, silentS);
-  else if (status) showVerdict(status, [...cards.values()].some((card) => card.starved));
+  else if (status) showVerdict(status, linkIsSlow());
 }
 
 async function followStatus() {

@@ -5,12 +5,15 @@ import { get, now, pause } from "./link.js";
 const SIDES = { least: 192, first: 480, most: 1920 };
 const SLOW_S = 0.9;
 const QUICK_S = 0.35;
+const GIVE_UP_S = 4; // on a picture, while a smaller one is to be had
+const LASTING_S = 4;
 const SHORTEST_PAUSE_S = 0.07;
 const MOST_AT_ONCE = 3; // browsers allow six connections, and the status must never wait for one
 
 // Shared by all pictures, as the link is.
 let affordable = SIDES.first;
 let roundTripS = Infinity;
+let squeezed = null; // while the link, and not the screen, keeps pictures small
 let underWay = 0;
 const waiting = [];
 
@@ -26,17 +29,20 @@ async function inTurn(task) {
 }
 
 /** A picture's bytes go with the square of its side. The round trip itself is the same at any size. */
-function adapt(side, tookS) {
+function adapt(side, fitting, tookS) {
   const spentS = tookS - Math.min(roundTripS, SLOW_S);
   if (spentS > SLOW_S) affordable = Math.min(affordable, side * Math.sqrt(QUICK_S / spentS));
   else if (spentS < QUICK_S) affordable = Math.max(affordable, side * (spentS < QUICK_S / 3 ? 1.5 : 1.1));
   affordable = Math.min(Math.max(affordable, SIDES.least), SIDES.most);
+  squeezed = affordable < Math.min(fitting, SIDES.first) ? { sinceS: squeezed?.sinceS ?? now(), lastS: now() } : null;
 }
+
+/** One hiccup does not count. */
+export const linkIsSlow = () => squeezed !== null && squeezed.lastS - squeezed.sinceS > LASTING_S && now() - squeezed.lastS < 3 * LASTING_S;
 
 export class Picture {
   plain = false;
   fps = 0;
-  reduced = false; // whether the link, and not the screen, limits its size
   #takenS = null;
   #tag = "";
   #camera = null;
@@ -85,16 +91,15 @@ export class Picture {
       const [askedS, side] = [now(), Math.round(Math.min(fitting, affordable))];
       try {
         const query = { camera: this.name, side, plain: this.plain, unless: this.#tag };
-        const response = await get("picture", query);
+        const response = await get("picture", query, side > SIDES.least ? GIVE_UP_S : undefined);
         roundTripS = Math.min(roundTripS, now() - askedS);
         if (response.status === 204) return null;
         const jpeg = await response.blob();
-        adapt(side, now() - queuedS);
-        this.reduced = affordable < Math.min(fitting, SIDES.first);
+        adapt(side, fitting, now() - queuedS);
         const { headers } = response;
         return { jpeg, tag: headers.get("Picture-Tag"), takenS: askedS - Number(headers.get("Picture-Age")) };
       } catch (error) {
-        if (!error.status) adapt(side, now() - queuedS);
+        if (!error.status) adapt(side, fitting, now() - queuedS);
         throw error;
       }
     });

@@ -21,8 +21,8 @@ export const edges = (points) => points.map((point, at) => [point, points[(at + 
 
 export function fromLayout({ zones, lines, roi, ignore }) {
   return [
-    ...(roi ? [{ kind: "roi", points: rectangle(roi.slice(0, 2), roi.slice(2)) }] : []),
-    ...(ignore ?? []).map((points) => ({ kind: "ignore", points })),
+    ...(String(roi) !== "0,0,1,1" ? [{ kind: "roi", points: rectangle(roi.slice(0, 2), roi.slice(2)) }] : []),
+    ...ignore.map((points) => ({ kind: "ignore", points })),
     ...zones.map(({ name, polygon, ...rest }) => ({ kind: "zone", name, points: polygon, rest })),
     ...lines.map(({ name, from, to, ...rest }) => ({ kind: "line", name, points: [from, to], rest })),
   ];
