@@ -164,7 +164,8 @@ class Browser:
         return until(lambda: self.shown(selector, "e.getBoundingClientRect()"), selector)[0]
 
     def click(self, selector):
-        until(lambda: self.shown(selector, "e.scrollIntoView({block: 'nearest'}) ?? 1"), selector)
+        self.box(selector)
+        self.run("document.querySelector(arguments[0]).scrollIntoView({block: 'nearest'})", selector)
         self.drag(selector, (0.5, 0.5))
 
     def drag(self, selector, *points):

@@ -218,6 +218,7 @@ def test_stored_events_are_narrowed_paged_charted_and_opened(rig, browser):
     browser.click("#events button")
     until(lambda: browser.shown("#viewer :is(img, video)", "e.naturalWidth ?? e.videoWidth") == [640, 640])
     browser.click("#viewer button")
+    browser.expect("#viewer", "")
 
     def expect_rows(count):
         until(lambda: len(browser.shown("#events li")) == count)

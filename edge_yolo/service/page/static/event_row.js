@@ -71,4 +71,4 @@ export class EventRow {
 }
 
 viewer.onclose = () => $(".media", viewer).replaceChildren();
-viewer.onclick = ({ target }) => target === viewer && viewer.close();
+viewer.addEventListener("click", ({ target }) => target === viewer && viewer.close());
