@@ -9,7 +9,7 @@ import pytest
 
 from edge_yolo import Detector, SetupError
 from edge_yolo.media.cameras.camera import parse_camera
-from edge_yolo.media.cameras.gstreamer import gstreamer
+from edge_yolo.media.cameras.gst_pipelines import gstreamer
 from edge_yolo.streaming import camera_feed
 from tests.media.cameras.jetson_elements import jetson_elements
 from tests.servers import (

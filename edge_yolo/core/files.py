@@ -89,8 +89,9 @@ def _locking(folder: Path, mode: int) -> Iterator[bool]:
         yield held
 
 
-def unwritable(path: PathLike, error: OSError) -> InputError:
-    return InputError(f"{path}: cannot be written: {error.strerror or error}.")
+def unwritable(path: PathLike, error: Exception) -> InputError:
+    """For an OSError, or one of PyAV's errors, which are like it."""
+    return InputError(f"{path}: cannot be written: {getattr(error, 'strerror', None) or error}.")
 
 
 def write_whole(path: Path, content: bytes) -> None:

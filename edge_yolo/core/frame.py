@@ -41,14 +41,8 @@ class Frame:
                 object.__setattr__(self, field, _chosen(field, getattr(self, field)))
         found = [_shape_and_type(plane) for plane in self.planes]
         height, width = (*found[0][0], 0, 0)[:2] if found else (0, 0)
-        chroma = ((height + 1) // 2, (width + 1) // 2)
-        layouts: dict[str, list[tuple[int, ...]]] = {
-            "bgr": [(height, width, 3)],
-            "bgrx": [(height, width, 4)],
-            "nv12": [(height, width), (*chroma, 2)],
-            "i420": [(height, width), chroma, chroma],
-        }
-        if not height * width or found != [(shape, "uint8") for shape in layouts[self.format]]:
+        expected = [(shape, "uint8") for shape in plane_shapes(self.format, height, width)]
+        if not height * width or found != expected:
             arrived = ", ".join(f"{dtype} {shape}" for shape, dtype in found)
             raise InputError(
                 f"A frame arrived as {arrived}, which is not a {self.format} picture. Pass a uint8 array of "
@@ -152,6 +146,13 @@ class Frame:
         if isinstance(pixels, np.ndarray) and len(shape) >= 2 and shape[2:] in ((), (1,)):
             return cls((np.repeat(pixels.reshape(*shape[:2], 1), 3, axis=2),))
         return cls((pixels,), "bgrx" if shape[2:] == (4,) else "bgr")
+
+
+def plane_shapes(pixel_format: PixelFormat, height: int, width: int) -> list[tuple[int, ...]]:
+    if pixel_format in ("bgr", "bgrx"):
+        return [(height, width, 3 if pixel_format == "bgr" else 4)]
+    luma, chroma = (height, width), ((height + 1) // 2, (width + 1) // 2)
+    return [luma, (*chroma, 2)] if pixel_format == "nv12" else [luma, chroma, chroma]
 
 
 def _shape_and_type(plane: Plane) -> tuple[tuple[int, ...], str]:

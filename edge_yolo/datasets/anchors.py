@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.spec import Size
 from edge_yolo.datasets.dataset import DataSet
-from edge_yolo.media.lettering import text_coverage
+from edge_yolo.media.drawing import text_coverage
 from edge_yolo.models.layouts.families import ANCHOR_PRESETS, FAMILIES, Anchors, paired_anchors
 from edge_yolo.models.layouts.hints import Hints, gather_hints
 

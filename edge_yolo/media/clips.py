@@ -13,9 +13,9 @@ from typing import NamedTuple, Protocol
 import av
 
 from edge_yolo.core.errors import InputError
-from edge_yolo.core.files import replacing
+from edge_yolo.core.files import replacing, unwritable
 from edge_yolo.media.bitstream import CODECS, Bitstream
-from edge_yolo.media.decoded import ANY_METADATA
+from edge_yolo.media.decoded import open_input
 
 MAX_RING_BYTES = 64 * 2**20  # a minute at 8 Mbit/s
 
@@ -108,7 +108,7 @@ class PacketRing:
         codec, span = min(spans, key=lambda it: max(it[1][0].time_s - middle_s, middle_s - it[1][-1].time_s))
         try:
             # The key frame alone tells the muxer the picture's size, whatever the camera declared.
-            source = av.open(io.BytesIO(span[0].data), "r", format=codec)
+            source = open_input(io.BytesIO(span[0].data), format=codec)
         except av.FFmpegError as error:
             raise InputError(f"{path}: the camera's key frame is damaged: {error.strerror}.") from None
         with source:
@@ -149,7 +149,7 @@ class FileClips:
         # A seek in MPEG-TS may land after the key frame, so go further back until it does not.
         for back_s in (0, 2, 8, 32, 128, max(start_s, 0)):
             try:
-                with self._open() as container:
+                with open_input(self._path) as container:
                     stream = container.streams.best("video")
                     assert isinstance(stream, av.VideoStream)
                     span = _span(self._packets(stream, start_s - back_s, end_s), start_s, end_s)
@@ -159,15 +159,11 @@ class FileClips:
                 raise InputError(f"{self._path}: no clip can be cut from it: {error.strerror}.") from None
         return None
 
-    def _open(self) -> av.container.InputContainer:
-        container: av.container.InputContainer = av.open(f"file:{self._path}", "r", **ANY_METADATA)
-        return container
-
     @cached_property
     def _origin_s(self) -> float | None:
         """The timestamp of the first picture, from which frames' times count."""
         try:
-            with self._open() as container:
+            with open_input(self._path) as container:
                 stream = container.streams.best("video")
                 if not isinstance(stream, av.VideoStream) or not stream.codec_context:
                     return None
@@ -246,5 +242,5 @@ def _write(path: Path, template: av.VideoStream, span: list[_Packet]) -> Clip:
                     packet.pts, packet.dts, packet.duration = shown[at], ticks[at] - delay, interval
                     clip.mux(packet)
         except av.FFmpegError as error:
-            raise InputError(f"{path}: cannot be written: {error.strerror}.") from None
+            raise unwritable(path, error) from None
     return Clip(span[0].time_s, max(packet.time_s for packet in span), len(span))

@@ -1,9 +1,11 @@
-"""A picture from FFmpeg's decoder as a Frame, upright, with as little copying as its format allows."""
+"""Opening video with PyAV, and its pictures as upright Frames, copied as little as their format allows."""
 
 import re
 import struct
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from pathlib import Path
+from typing import IO, Any
 
 import av
 import cv2
@@ -16,7 +18,6 @@ from numpy.typing import NDArray
 from edge_yolo.core.colour import ColourMatrix
 from edge_yolo.core.frame import Frame, PixelFormat
 from edge_yolo.media.aspect import is_square, with_square_pixels
-from edge_yolo.media.gpu.picture import GpuPicture
 
 # FFmpeg's AVColorSpace. Like FFmpeg and OpenCV, we take an untagged stream for BT.601.
 _MATRICES: dict[int, ColourMatrix] = {1: "bt709", 7: "bt709", 9: "bt2020", 10: "bt2020"}
@@ -24,9 +25,32 @@ _FULL_RANGE = 2  # AVCOL_RANGE_JPEG
 _PLANAR_YUV = re.compile(r"yuv[aj]?4\d\dp(?:(\d+)le)?")
 _ROTATIONS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 
-# For av.open. Before version 19, PyAV refuses a file whose title is not UTF-8 unless it is told not to.
 _PYAV_RELEASE = int(av.__version__.partition(".")[0])
-ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if _PYAV_RELEASE < 19 else {}
+
+
+@dataclass
+class GpuPicture:
+    """What a hardware decoder gives in place of a VideoFrame: the fields that readers use, by its names."""
+
+    frame: Frame
+    pts: int | None
+    is_corrupt: bool = False
+    time_base: Fraction | None = None
+    interlaced_frame = False
+
+    @property
+    def time(self) -> float | None:
+        return None if self.pts is None or not self.time_base else float(self.pts * self.time_base)
+
+
+def open_input(source: Path | str | IO[bytes], **options: Any) -> av.container.InputContainer:
+    """A file, or as text a URL or a device. The options are `av.open`'s."""
+    if isinstance(source, Path):
+        source = f"file:{source}"  # or FFmpeg would take "10:30.mp4" for a URL
+    if _PYAV_RELEASE < 19:  # which refuses a file whose title is not UTF-8 unless it is told not to
+        options["metadata_errors"] = "replace"
+    container: av.container.InputContainer = av.open(source, "r", **options)
+    return container
 
 
 def as_frame(

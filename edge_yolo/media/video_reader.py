@@ -1,10 +1,8 @@
 """Frames from a video file, with a message for any part of it that is missing or damaged."""
 
 import math
-import os
 from collections.abc import Generator, Iterator
 from pathlib import Path
-from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 import av
@@ -14,7 +12,7 @@ from edge_yolo.core.files import unreadable
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.limits import MAX_PIXELS
 from edge_yolo.media.bitstream import CODECS, Bitstream
-from edge_yolo.media.decoded import ANY_METADATA, as_frame
+from edge_yolo.media.decoded import as_frame, open_input
 from edge_yolo.media.images import check_pixel_count
 from edge_yolo.media.sampling import Sampler, Timeline
 
@@ -34,8 +32,7 @@ class VideoReader:
     def __init__(self, path: Path) -> None:
         self._path = path
         try:
-            # The prefix keeps FFmpeg from taking "10:30.mp4" for a URL.
-            self._container = av.open(f"file:{os.fspath(path)}", "r", **ANY_METADATA)
+            self._container = open_input(path)
         except OSError as error:
             raise unreadable(path, error) from None
         except av.FFmpegError:
@@ -60,7 +57,7 @@ class VideoReader:
     def __enter__(self) -> "VideoReader":
         return self
 
-    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+    def __exit__(self, *exception: object) -> None:
         if self._gpu:
             self._gpu.close()
         self._container.close()

@@ -3,14 +3,13 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from types import TracebackType
 
 import av
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_yolo.core.errors import InputError
-from edge_yolo.core.files import PathLike
+from edge_yolo.core.files import PathLike, unwritable
+from edge_yolo.media.decoded import open_input
 from edge_yolo.media.encoding.codec import Packet, add_track, mux
 from edge_yolo.media.encoding.encoder import Encoder
 
@@ -38,7 +37,7 @@ class VideoWriter:
     def __enter__(self) -> "VideoWriter":
         return self
 
-    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+    def __exit__(self, *exception: object) -> None:
         self.close()
 
     def write(self, bgr: NDArray[np.uint8], time_s: float) -> None:
@@ -78,7 +77,7 @@ class VideoWriter:
             if output:
                 with suppress(OSError, av.FFmpegError):
                     output.close()
-            raise InputError(f"{self.path}: cannot be written: {error.strerror}.") from None
+            raise unwritable(self.path, error) from None
 
 
 def written_by_us(path: Path) -> bool:
@@ -93,11 +92,7 @@ def written_by_us(path: Path) -> bool:
 
 def playable_s(path: Path) -> float:
     """How long a video lasts, or 0 if not even its first picture shows. OSError if it cannot be read."""
-    with (
-        path.open("rb") as file,
-        suppress(av.FFmpegError),
-        av.open(file, "r", "mp4", metadata_errors="ignore") as video,
-    ):
+    with path.open("rb") as file, suppress(av.FFmpegError), open_input(file, format="mp4") as video:
         if video.streams.video and any(True for _ in video.decode(video=0)):
             return max((video.duration or 0) / av.time_base, 1e-3)
     return 0.0

@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib.util
+import os
 import re
 import sys
 from pathlib import Path
@@ -75,6 +76,11 @@ def gpu_clock_range_mhz() -> tuple[int, int] | None:
         if low.isdecimal() and high.isdecimal():
             return int(low) // 10**6, int(high) // 10**6
     return None
+
+
+def usable_cores() -> int:
+    """Those that this process may run on, as `taskset` or a container limits them."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def available_memory_bytes() -> int:

@@ -3,8 +3,7 @@ import pytest
 
 from edge_yolo.core.detections import Detections
 from edge_yolo.core.frame import Frame
-from edge_yolo.media.drawing import class_colour
-from edge_yolo.media.lettering import can_draw
+from edge_yolo.media.drawing import can_draw, class_colour
 
 
 def annotated(frame, found):

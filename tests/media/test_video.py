@@ -9,8 +9,9 @@ from av.video.reformatter import Colorspace
 from PIL import ExifTags, Image
 
 from edge_yolo.core.errors import InputError
+from edge_yolo.media import decoded
 from edge_yolo.media.sources import expand, frames, outline
-from edge_yolo.media.video_writer import VideoWriter
+from edge_yolo.media.video_writer import VideoWriter, playable_s
 from tests.clips import colourful, play, save_clip
 
 UNEVEN_MS = (0, 40, 80, 400, 440, 1200, 1240)
@@ -163,3 +164,13 @@ def test_a_title_that_is_not_utf_8_is_no_obstacle(tmp_path):
     assert b"VideoHandler" in content
     path.write_bytes(content.replace(b"VideoHandler", b"Vid\xe9oHandler"))
     assert len(list(frames([path]))) == 1
+
+
+def test_a_recording_is_measured_with_a_pyav_that_takes_no_metadata_errors(tmp_path, monkeypatch):
+    with VideoWriter(tmp_path / "a.mp4") as writer:
+        for number in range(10):
+            writer.write(np.zeros((32, 32, 3), np.uint8), number / 10)
+    real_open = av.open
+    monkeypatch.setattr(decoded, "_PYAV_RELEASE", 19)
+    monkeypatch.setattr(av, "open", lambda file, mode, format=None: real_open(file, mode, format))
+    assert playable_s(tmp_path / "a.mp4") == pytest.approx(1, abs=0.01)

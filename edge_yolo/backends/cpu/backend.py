@@ -23,6 +23,7 @@ from edge_yolo.models.onnx.onnx_runtime import load_onnxruntime
 from edge_yolo.ops.geometry import fitted_size
 from edge_yolo.ops.letterbox import letterbox
 from edge_yolo.ops.select import select
+from edge_yolo.system.machine import usable_cores
 
 # Past this, more frames at once only add memory and delay; the cores are shared out among them instead.
 _MAX_WORKERS = 8
@@ -49,9 +50,7 @@ class CpuBackend:
     def __init__(self, plan: CpuPlan, spec: ModelSpec, fit: bool) -> None:
         self.spec, self._labels = spec, spec.labels
         self.description = f"CPU, ONNX Runtime {load_onnxruntime().__version__}"
-        self._cores = (
-            len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        )
+        self._cores = usable_cores()
         self._workers = min(self._cores, _MAX_WORKERS)
         self.depth = self._workers + 1
         self._plan: CpuPlan | None = plan

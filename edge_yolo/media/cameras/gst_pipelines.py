@@ -1,8 +1,12 @@
-"""The GStreamer pipeline for each kind of camera."""
+"""Loading GStreamer, and its pipeline for each kind of camera."""
 
+import ctypes
 import re
 from fractions import Fraction
+from functools import cache
+from typing import Any
 
+from edge_yolo.core.errors import SetupError
 from edge_yolo.media.cameras.camera import Camera
 
 # Element names. The last three must differ from any in a user's own pipeline.
@@ -31,6 +35,42 @@ _PACKAGES = {
     "gstreamer1.0-plugins-good": ("jpegdec", "rtspsrc", "souphttpsrc", "v4l2src"),
     "gstreamer1.0-plugins-bad": ("h264parse",),
 }
+
+
+@cache
+def gstreamer() -> tuple[Any, Any, Any]:
+    """The modules Gst, GstVideo and GLib, ready for use."""
+    try:
+        import gi
+
+        gi.require_versions({"Gst": "1.0", "GstRtsp": "1.0", "GstVideo": "1.0"})
+        from gi.repository import GLib, Gst, GstRtsp, GstVideo  # noqa: F401 - for rtspsrc's signals
+    except (ImportError, ValueError) as error:
+        raise SetupError(
+            f"GStreamer's Python bindings are missing ({error}). Run: sudo apt install python3-gi "
+            "gir1.2-gst-plugins-base-1.0, and use a virtual environment made with --system-site-packages."
+        ) from None
+    Gst.init([])
+    return Gst, GstVideo, GLib
+
+
+@cache
+def c_library() -> Any:
+    """For what PyGObject would copy. A buffer's address is its `hash`, as with any boxed value."""
+    library = ctypes.CDLL("libgstreamer-1.0.so.0")
+    library.gst_buffer_extract.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p, ctypes.c_size_t
+    return library
+
+
+def parse_pipeline(line: str) -> Any:
+    """Raises GLib.Error, also for the faults that GStreamer would otherwise work around."""
+    gst = gstreamer()[0]
+    return gst.parse_launch_full(line, None, gst.ParseFlags.FATAL_ERRORS)
+
+
+def next_error(pipeline: Any) -> Any:
+    """Its next error message, or None. Every other is discarded, or they would pile up while it runs."""
+    return pipeline.get_bus().pop_filtered(gstreamer()[0].MessageType.ERROR)
 
 
 def launch_line(camera: Camera, on_gpu: bool = False) -> str:

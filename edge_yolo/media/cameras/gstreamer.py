@@ -1,13 +1,11 @@
 """Cameras through GStreamer, in this process, so that no password is ever on a command line."""
 
-import ctypes
 import re
 import threading
 import time
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +14,7 @@ import numpy as np
 from edge_yolo.core.addresses import Address
 from edge_yolo.core.colour import ColourMatrix
 from edge_yolo.core.errors import InputError, SetupError
-from edge_yolo.core.frame import Frame, PixelFormat
+from edge_yolo.core.frame import Frame, PixelFormat, plane_shapes
 from edge_yolo.media.aspect import with_square_pixels
 from edge_yolo.media.cameras.camera import (
     FIRST_PICTURE_S,
@@ -36,7 +34,11 @@ from edge_yolo.media.cameras.gst_pipelines import (
     SOURCE,
     advice_for,
     autoplugged,
+    c_library,
+    gstreamer,
     launch_line,
+    next_error,
+    parse_pipeline,
 )
 from edge_yolo.media.cameras.gst_probes import Probes, is_decoder, names_in
 from edge_yolo.media.cameras.intake import Admitted, Intake
@@ -55,23 +57,6 @@ _ARGUS_ADVICE = (
 )
 
 
-@cache
-def gstreamer() -> tuple[Any, Any, Any]:
-    """The modules Gst, GstVideo and GLib, ready for use."""
-    try:
-        import gi
-
-        gi.require_versions({"Gst": "1.0", "GstRtsp": "1.0", "GstVideo": "1.0"})
-        from gi.repository import GLib, Gst, GstRtsp, GstVideo  # noqa: F401 - for rtspsrc's signals
-    except (ImportError, ValueError) as error:
-        raise SetupError(
-            f"GStreamer's Python bindings are missing ({error}). Run: sudo apt install python3-gi "
-            "gir1.2-gst-plugins-base-1.0, and use a virtual environment made with --system-site-packages."
-        ) from None
-    Gst.init([])
-    return Gst, GstVideo, GLib
-
-
 def _choose_decoder(decodebin: Any, pad: Any, caps: Any, factory: Any) -> int:
     """nvv4l2decoder outranks jpegdec, but needs a flag for JPEG on Orin and cannot decode it on Thor."""
     is_jpeg = caps.get_structure(0).get_name() == "image/jpeg"
@@ -85,14 +70,6 @@ def _lead_jpeg_past_nvvidconv(decodebin: Any, pad: Any) -> None:
         pad.unlink(pad.get_peer())
         inlet.get_peer().unlink(inlet)
         pad.link(inlet)
-
-
-@cache
-def _extract() -> Any:
-    """gst_buffer_extract itself. PyGObject's form of it copies a picture twice."""
-    function = ctypes.CDLL("libgstreamer-1.0.so.0").gst_buffer_extract
-    function.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p, ctypes.c_size_t
-    return function
 
 
 class _NotNegotiated(CameraLost):
@@ -178,7 +155,7 @@ class GstCapture:
 
     def _play(self, pipeline: Any, stopping: threading.Event) -> Generator[Frame, None, None]:
         gst, camera, intake = self._gst, self._camera, self._intake
-        sink, backlog, bus = pipeline.get_by_name(SINK), pipeline.get_by_name(BACKLOG), pipeline.get_bus()
+        sink, backlog = pipeline.get_by_name(SINK), pipeline.get_by_name(BACKLOG)
         probes, nvmm = Probes(gst, pipeline, camera, intake), NvmmFrames(gst, camera.name, self._host_frame)
         # A snapshot is known only by the end of the stream, so it waits for that or for a second picture.
         held: Frame | None = None
@@ -189,7 +166,7 @@ class GstCapture:
             asked_s, seen = time.monotonic(), intake.sampler.seen
             while not stopping.is_set():
                 sample = sink.emit("try-pull-sample", _POLL_NS)
-                self._raise_errors(bus, connecting=first)
+                self._raise_errors(pipeline, connecting=first)
                 if probes.lost:
                     raise probes.lost
                 if backlog and backlog.get_property("current-level-time") > camera.timeout_s * 1e9:
@@ -215,7 +192,7 @@ class GstCapture:
                         yield frame
                     first, asked_s = False, time.monotonic()
                 elif not sample and sink.get_property("eos"):
-                    self._raise_errors(bus, connecting=first)
+                    self._raise_errors(pipeline, connecting=first)
                     if held:
                         intake.sampler.seen -= 1
                         raise SinglePicture
@@ -231,7 +208,7 @@ class GstCapture:
     def _assemble(self, camera: Camera, on_gpu: bool) -> Any:
         gst = self._gst
         try:
-            pipeline = gst.parse_launch_full(launch_line(camera, on_gpu), None, gst.ParseFlags.FATAL_ERRORS)
+            pipeline = parse_pipeline(launch_line(camera, on_gpu))
         except self._glib.Error as error:
             pipeline, no_element = None, error.code == gst.ParseError.NO_SUCH_ELEMENT
             message = camera.scrubbed(error.message)
@@ -271,10 +248,9 @@ class GstCapture:
     def _missing(self, element: str) -> SetupError:
         return SetupError(f"{self._camera.name}: GStreamer has no element {element!r}. {advice_for(element)}")
 
-    def _raise_errors(self, bus: Any, connecting: bool) -> None:
+    def _raise_errors(self, pipeline: Any, connecting: bool) -> None:
         gst, camera = self._gst, self._camera
-        # This also discards every other message, which would pile up for as long as the camera runs.
-        if not (message := bus.pop_filtered(gst.MessageType.ERROR)):
+        if not (message := next_error(pipeline)):
             return
         error, details = message.parse_error()[0], message.parse_error_details()
         if error.matches(gst.ResourceError.quark(), gst.ResourceError.NOT_AUTHORIZED):
@@ -298,19 +274,14 @@ class GstCapture:
     def _host_frame(self, sample: Any) -> Frame:
         buffer, info = sample.get_buffer(), self._video.VideoInfo.new_from_caps(sample.get_caps())
         layout = self._video.buffer_get_video_meta(buffer) or info
-        pixel_format, (height, width) = _FORMATS[info.finfo.name], (info.height, info.width)
-        chroma = ((height + 1) // 2, (width + 1) // 2)
-        shapes: dict[PixelFormat, list[tuple[int, ...]]] = {
-            "bgrx": [(height, width, 4)],
-            "nv12": [(height, width), (*chroma, 2)],
-            "i420": [(height, width), chroma, chroma],
-        }
+        pixel_format = _FORMATS[info.finfo.name]
+        shapes = plane_shapes(pixel_format, info.height, info.width)
         # A copy: a camera has few buffers, and stalls if a slow consumer keeps them.
         content = np.empty(buffer.get_size(), np.uint8)
-        _extract()(hash(buffer), 0, content.ctypes.data, content.size)  # a boxed value's hash is its address
+        c_library().gst_buffer_extract(hash(buffer), 0, content.ctypes.data, content.size)
         planes: tuple[Any, ...] = tuple(
             np.ndarray(shape, np.uint8, content, offset, (stride, *shape[2:], 1))
-            for shape, offset, stride in zip(shapes[pixel_format], layout.offset, layout.stride, strict=False)
+            for shape, offset, stride in zip(shapes, layout.offset, layout.stride, strict=False)
         )
         matrix = _MATRICES.get(info.colorimetry.matrix.value_nick, "bt601")
         full_range = info.colorimetry.range.value_nick == "0-255"

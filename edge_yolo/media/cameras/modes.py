@@ -67,10 +67,8 @@ def _listed(descriptor: int, request: int, *fields: int) -> Iterator[tuple[int, 
 
 def usb_options(camera: Camera) -> dict[str, str]:
     """The camera's options, completed with its fastest mode up to 30 fps; of those, the largest to 1080p."""
-    asked, modes = (
-        camera.options,
-        [mode for mode in modes_of(camera.target) if mode.format in _FORMATS.values()],
-    )
+    asked = camera.options
+    modes = [mode for mode in modes_of(camera.target) if mode.format in _FORMATS.values()]
     if not modes:
         return asked
     wanted_fps = int(asked.get("fps", _USUAL_FPS))

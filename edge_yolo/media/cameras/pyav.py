@@ -1,7 +1,6 @@
 """RTSP, HTTP and V4L2 cameras through PyAV, decoded on the CPU or by NVDEC."""
 
 import errno
-import os
 import threading
 import time
 from collections.abc import Generator, Iterator
@@ -27,9 +26,9 @@ from edge_yolo.media.cameras.camera import (
 )
 from edge_yolo.media.cameras.intake import Intake
 from edge_yolo.media.cameras.modes import usb_options
-from edge_yolo.media.decoded import ANY_METADATA, as_frame
+from edge_yolo.media.decoded import as_frame, open_input
 from edge_yolo.media.sampling import Sampler
-from edge_yolo.system.machine import is_jetson
+from edge_yolo.system.machine import is_jetson, usable_cores
 
 # FFmpeg's own defaults study a stream for seconds before the first frame.
 _QUICK_START = {"fpsprobesize": "0", "analyzeduration": "500000"}
@@ -51,9 +50,8 @@ def _options(camera: Camera) -> dict[str, str]:
     options = _QUICK_START | ({"tls_verify": "1", "ca_file": authorities_file()} if camera.over_tls else {})
     if camera.over_rtsp:
         transport = {"rtsp_transport": camera.transport} if camera.transport else {"rtsp_flags": "prefer_tcp"}
-        return (
-            options | _RTSP | transport | {"timeout": str(round(camera.connect_s * 1e6))}
-        )  # for each answer
+        timeout = {"timeout": str(round(camera.connect_s * 1e6))}  # for each answer
+        return options | _RTSP | transport | timeout
     if _VERIFIES_BY_DEFAULT:
         return options
     # Those two settings do not reach a playlist's segments, so whatever would go unverified is refused.
@@ -76,14 +74,14 @@ class _Decoder:
             pictures, slow = self.context.decode(None), self.context
             self.context = av.CodecContext.create(slow.name, "r")  # type: ignore[assignment]
             self.context.extradata, self.context.thread_type = slow.extradata, "AUTO"
-            self.context.thread_count = self.threads = _cores()
+            self.context.thread_count = self.threads = min(usable_cores(), _MOST_THREADS)
             self._configure()
         pictures += self.context.decode(packet)
         now_s = time.monotonic()
         self._busy_s += now_s - began_s
         if now_s - self._since_s > _BUSY_WINDOW_S:
             busy = self._busy_s > _BUSY_SHARE * (now_s - self._since_s)
-            self._overloaded |= busy and self.context.name in CODECS and _cores() > 1
+            self._overloaded |= busy and self.context.name in CODECS and usable_cores() > 1
             self._since_s, self._busy_s = now_s, 0.0
         return pictures
 
@@ -94,11 +92,6 @@ class _Decoder:
         self.context.options = {"max_pixels": str(MAX_PIXELS)}
         if self.context.name == "hevc":  # or it gives nothing of a stream with no key frames
             self.context.options |= {"flags": "+output_corrupt", "flags2": "+showall"}
-
-
-def _cores() -> int:
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(usable, _MOST_THREADS)
 
 
 class AvCapture:
@@ -138,15 +131,12 @@ class AvCapture:
 
     def _open(self) -> av.container.InputContainer:
         camera, address = self._camera, self._camera.address
-        container: av.container.InputContainer = av.open(
+        return open_input(
             address.url(credentials=True) if address else camera.target,
-            "r",
             format=None if address else "v4l2",
             container_options=_options(camera),
             timeout=(camera.connect_s * (RTSP_REQUESTS if camera.over_rtsp else 1), camera.timeout_s),
-            **ANY_METADATA,
         )
-        return container
 
     def _decode(
         self, container: av.container.InputContainer, decoders: ExitStack, stopping: threading.Event

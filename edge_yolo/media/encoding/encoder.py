@@ -130,13 +130,8 @@ def _maker(name: str) -> Callable[[Format], Codec]:
 def _passes_trial(name: str, size: tuple[int, int]) -> bool:
     """At the size that is wanted, as hardware has limits. The frames must decode to themselves."""
     corners = np.array([[[0, 0, 255], [0, 255, 0]], [[255, 0, 0], [255, 255, 255]]], np.uint8)
-    pictures = [
-        Picture(
-            _as_i420(np.asarray(cv2.resize(np.rot90(corners, n).copy(), size[::-1]), np.uint8), size),
-            n * 3000,
-        )
-        for n in range(_TRIAL_FRAMES)
-    ]
+    turned = (cv2.resize(np.rot90(corners, n).copy(), size[::-1]) for n in range(_TRIAL_FRAMES))
+    pictures = [Picture(_as_i420(np.asarray(bgr, np.uint8), size), n * 3000) for n, bgr in enumerate(turned)]
     try:
         with closing(_maker(name)(Format(size))) as codec:
             packets = [packet for picture in (*pictures, None) for packet in codec.encode(picture)]

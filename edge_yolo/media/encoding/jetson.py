@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_yolo.core.errors import SetupError
-from edge_yolo.media.cameras.gstreamer import gstreamer
+from edge_yolo.media.cameras.gst_pipelines import gstreamer, next_error, parse_pipeline
 from edge_yolo.media.encoding.codec import KEY_FRAMES, EncoderFault, Format, Packet, Picture
 
 ELEMENT = "nvv4l2h264enc"
@@ -36,7 +36,7 @@ class JetsonCodec:
         gst, (height, width) = self._gst, form.size
         line = _PIPELINE.format(width=width, height=height, rate=_RATE, element=ELEMENT)
         try:
-            self._pipeline = gst.parse_launch_full(line, None, gst.ParseFlags.FATAL_ERRORS)
+            self._pipeline = parse_pipeline(line)
         except glib.Error as error:
             raise EncoderFault(error.message) from None
         self._in, self._encoder, self._out = map(self._pipeline.get_by_name, ("in", "encoder", "out"))
@@ -101,7 +101,7 @@ class JetsonCodec:
         return Packet(buffer.extract_dup(0, buffer.get_size()), self._ticks.popleft(), key)
 
     def _raise_errors(self) -> None:
-        if message := self._pipeline.get_bus().pop_filtered(self._gst.MessageType.ERROR):
+        if message := next_error(self._pipeline):
             raise EncoderFault(message.parse_error()[0].message)
         if not self._started:
             raise EncoderFault("it does not start")

@@ -3,21 +3,39 @@
 from collections import deque
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 import av
+from av.codec.hwaccel import HWAccel
 
+from edge_yolo.backends.gpu.cuda.memory import Pitched
+from edge_yolo.backends.gpu.cuda.transfers import copy_nv12, frame_pool
 from edge_yolo.core.errors import SetupError
 from edge_yolo.core.frame import Frame
+from edge_yolo.core.limits import MAX_PIXELS
 from edge_yolo.core.log import log
-from edge_yolo.media.decoded import as_frame, is_plain
+from edge_yolo.core.planes import LEGACY_STREAM
+from edge_yolo.media.decoded import GpuPicture, as_frame, is_plain
 from edge_yolo.media.gpu.check import confirms, warn_of_fall_back
-from edge_yolo.media.gpu.picture import GpuPicture, HardwareDecoder
 from edge_yolo.system.machine import is_jetson
 
 _MOST_UNPAIRED = 64  # pictures by which one decoder may lead the other
 _MOST_BLANK = 100  # pictures that agree, after which a dark scene is taken as proof enough
 _MOST_KEPT_BYTES = 2**29
+# FFmpeg refuses to take the primary context for itself once pycuda has it, so it is handed the current one.
+_IN_OUR_CONTEXT = {"primary_ctx": "0", "current_ctx": "1"}
+_NVDEC_ADVICE = (
+    "It needs libnvcuvid.so.1, which a container gets with NVIDIA_DRIVER_CAPABILITIES=compute,video,utility"
+)
+
+
+class HardwareDecoder(Protocol):
+    name: str
+
+    def decode(self, packet: Any) -> list[GpuPicture]:
+        """The pictures that are ready, in display order. An empty packet, or None, ends the stream."""
+
+    def close(self) -> None: ...
 
 
 class GpuDecoder:
@@ -170,6 +188,43 @@ def _hardware_decoder() -> Any:
         from edge_yolo.media.gpu.jetson_decoder import JetsonDecoder
 
         return JetsonDecoder
-    from edge_yolo.media.gpu.nvdec import Nvdec
-
     return Nvdec
+
+
+class Nvdec:
+    """Implements HardwareDecoder, for 8-bit 4:2:0 video."""
+
+    name = "NVDEC"
+    CODECS = ("h264", "hevc", "vp9")
+
+    def __init__(self, stream: av.VideoStream) -> None:
+        device = frame_pool().device
+        options: dict[str, Any] = {"options": _IN_OUR_CONTEXT, "is_hw_owned": True}
+        try:
+            with device.current():
+                accelerator = HWAccel("cuda", str(device.ordinal), **options)
+                self._context: Any = av.CodecContext.create(stream.codec_context.name, "r", accelerator)
+        except av.FFmpegError as error:  # with no usable driver, FFmpeg says "Operation not permitted"
+            raise SetupError(f"FFmpeg cannot start NVDEC (error {error.errno}). {_NVDEC_ADVICE}") from None
+        self._context.extradata, self._context.thread_count = stream.codec_context.extradata, 1
+        self._context.options = {"max_pixels": str(MAX_PIXELS)}
+        self._form: tuple[int, ...] | None = None
+
+    def decode(self, packet: Any) -> list[GpuPicture]:
+        return [self._copied(picture) for picture in self._context.decode(packet)]
+
+    def close(self) -> None:
+        self._context = None
+
+    def _copied(self, picture: Any) -> GpuPicture:
+        if picture.format.name != "cuda":  # FFmpeg goes over to software without a word
+            raise SetupError(f"NVDEC does not take this video. {_NVDEC_ADVICE}")
+        luma, chroma, *more = (Pitched(plane.buffer_ptr, plane.line_size) for plane in picture.planes)
+        # More bits to a sample show only in the pitch.
+        form = len(more), picture.width, picture.height, luma.pitch, picture.colorspace, picture.color_range
+        if form != (self._form or form):
+            raise SetupError("the video changed its size or format")
+        self._form = form
+        # FFmpeg has only queued its own copy from the decoder, on the default stream.
+        planes = copy_nv12(luma, chroma, (picture.height, picture.width), writer=LEGACY_STREAM)
+        return GpuPicture(Frame(planes, "nv12"), picture.pts, picture.is_corrupt)

@@ -7,20 +7,16 @@ import av
 
 from edge_yolo.backends.gpu.cuda.surfaces import SurfaceReader
 from edge_yolo.core.errors import SetupError
-from edge_yolo.media.cameras.gst_pipelines import NVMM
-from edge_yolo.media.cameras.gstreamer import gstreamer
+from edge_yolo.media.cameras.gst_pipelines import NVMM, gstreamer, next_error, parse_pipeline
+from edge_yolo.media.decoded import GpuPicture
 from edge_yolo.media.gpu.nvmm import surface_frame
-from edge_yolo.media.gpu.picture import GpuPicture
 
-_FORMS = {
-    "h264": ("h264", "avc"),
-    "hevc": ("h265", "hvc1"),
-}  # GStreamer's names for a codec, and for its MP4 form
+# GStreamer's names for a codec, and for its MP4 form.
+_FORMS = {"h264": ("h264", "avc"), "hevc": ("h265", "hvc1")}
 _MOST_PENDING = 32  # packets; a decoder may hold back 16 pictures to reorder them
 _PATIENCE_S, _POLLS = 5, 50
-_START_NS = (
-    3600 * 10**9
-)  # GStreamer has no negative times, and pictures may be shown before the first packet's
+# GStreamer has no negative times, and pictures may be shown before the first packet's.
+_START_NS = 3600 * 10**9
 _SAME_TIME_NS = 100_000
 
 
@@ -43,13 +39,12 @@ class JetsonDecoder:
             f'appsrc name=in format=time caps="{caps}" ! {codec}parse ! nvv4l2decoder ! nvvidconv ! {NVMM}'
             " ! appsink name=out sync=false max-buffers=2"
         )
-        self._pipeline = gst.parse_launch_full(line, None, gst.ParseFlags.FATAL_ERRORS)
+        self._pipeline = parse_pipeline(line)
         self._source, self._sink = map(self._pipeline.get_by_name, ("in", "out"))
         self._tick_s = stream.time_base or 0
         self._first_pts: int | None = None
-        self._pending: list[
-            tuple[int, int, bool]
-        ] = []  # a heap of GStreamer's time, ours, and "not to be shown"
+        # A heap of GStreamer's time, ours, and "not to be shown".
+        self._pending: list[tuple[int, int, bool]] = []
         self._size: tuple[int, int] | None = None
         self._pipeline.set_state(gst.State.PLAYING)
 
@@ -83,7 +78,7 @@ class JetsonDecoder:
     def _pull(self, must: bool) -> Any:
         for _ in range(_POLLS if must else 1):
             sample = self._sink.emit("try-pull-sample", must * _PATIENCE_S * 10**9 // _POLLS)
-            if message := self._pipeline.get_bus().pop_filtered(self._gst.MessageType.ERROR):
+            if message := next_error(self._pipeline):
                 raise SetupError(f"the hardware decoder failed: {message.parse_error()[0].message}")
             if sample or not must:
                 return sample

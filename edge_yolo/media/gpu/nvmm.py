@@ -3,13 +3,12 @@
 import ctypes
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from typing import Any
 
 from edge_yolo.backends.gpu.cuda.surfaces import SurfaceReader
 from edge_yolo.core.errors import SetupError
 from edge_yolo.core.frame import Frame
-from edge_yolo.media.cameras.gst_pipelines import FROM_NVMM
+from edge_yolo.media.cameras.gst_pipelines import FROM_NVMM, c_library
 from edge_yolo.media.gpu.check import confirms, warn_of_fall_back
 
 _TO_SYSTEM_MEMORY = f"appsrc name=in format=time ! nvvidconv ! {FROM_NVMM} ! appsink name=out sync=false"
@@ -29,11 +28,6 @@ class _MapInfo(ctypes.Structure):
     )
 
 
-@cache
-def _library() -> Any:
-    return ctypes.CDLL("libgstreamer-1.0.so.0")
-
-
 def is_nvmm(sample: Any) -> bool:
     caps = sample.get_caps()
     return bool(caps.get_features(0).contains("memory:NVMM"))
@@ -43,14 +37,14 @@ def surface_frame(reader: SurfaceReader, sample: Any) -> Frame:
     """PyGObject's own map gives a copy of the descriptor, which NVIDIA's library would not know."""
     caps, held, mapped = sample.get_caps(), sample.get_buffer(), _MapInfo()
     structure = caps.get_structure(0)
-    buffer = ctypes.c_void_p(hash(held))  # a boxed value's hash is its address
-    if not _library().gst_buffer_map(buffer, ctypes.byref(mapped), _READ):
+    buffer = ctypes.c_void_p(hash(held))
+    if not c_library().gst_buffer_map(buffer, ctypes.byref(mapped), _READ):
         raise SetupError("a video surface cannot be mapped")
     try:
         size = structure.get_value("height"), structure.get_value("width")
         return reader.frame(mapped.data, mapped.size, size)
     finally:
-        _library().gst_buffer_unmap(buffer, ctypes.byref(mapped))
+        c_library().gst_buffer_unmap(buffer, ctypes.byref(mapped))
 
 
 class NvmmFrames:

@@ -59,7 +59,7 @@ class Outlet(Generic[_Item]):
         self.persistent, self._thinning, self._busy_since_s = persistent, thinning, 0.0
         self._owes_rest = owes_rest and not thinning
         self._idle, self._deadline_s = idle, float("inf")
-        self._thread = threading.Thread(target=self._run, name="edge-yolo-output", daemon=True)
+        self._thread = threading.Thread(target=self._run, name=f"edge-yolo-output {name}", daemon=True)
 
     @property
     def pending(self) -> int:

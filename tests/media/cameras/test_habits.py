@@ -205,7 +205,7 @@ def test_a_change_of_size_within_a_connection_starts_nvvidconv_afresh(rig, jetso
 
 
 def test_a_busy_decoder_moves_to_several_cores_and_loses_no_frame(tmp_path, monkeypatch):
-    monkeypatch.setattr(pyav, "_cores", lambda: 2)
+    monkeypatch.setattr(pyav, "usable_cores", lambda: 2)
     for window_s, threads in ((99, 1), (0, 2)):
         monkeypatch.setattr(pyav, "_BUSY_WINDOW_S", window_s)
         monkeypatch.setattr(pyav, "_BUSY_SHARE", 0)

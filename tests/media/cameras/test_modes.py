@@ -139,7 +139,7 @@ def test_a_mode_that_is_not_there_is_refused_with_those_that_are(
     gst, plug_in, monkeypatch, device, source, offered
 ):
     plug_in(device)
-    monkeypatch.setattr(gstreamer, "launch_line", lambda camera: "videotestsrc ! fakesink")
+    monkeypatch.setattr(gstreamer, "launch_line", lambda camera, on_gpu: "videotestsrc ! fakesink")
     with pytest.raises(CameraLost, match=offered):
         next(gstreamer.GstCapture(parse_camera(source)).frames(threading.Event()))
 
@@ -148,6 +148,6 @@ def test_a_mode_that_is_not_there_is_refused_with_those_that_are(
 def test_argus_ending_with_no_frame_is_explained(gst, plug_in, monkeypatch):
     plug_in(IMX219)
     line = launch_line(parse_camera("gst://videotestsrc name=camera is-live=true num-buffers=0"))
-    monkeypatch.setattr(gstreamer, "launch_line", lambda camera: line)
+    monkeypatch.setattr(gstreamer, "launch_line", lambda camera, on_gpu: line)
     with pytest.raises(CameraLost, match="nvargus-daemon"):
         next(gstreamer.GstCapture(parse_camera("csi://0")).frames(threading.Event()))

@@ -10,7 +10,7 @@ import numpy as np
 
 from edge_yolo.backends.gpu.cuda.device import Device
 from edge_yolo.backends.gpu.cuda.driver import pycuda
-from edge_yolo.media.gpu import nvdec
+from edge_yolo.media.gpu import decoder
 
 PITCH_ALIGNMENT = 256
 
@@ -36,7 +36,7 @@ def doubled_nvdec(patch, **faults):
         return made[-1]
 
     patch.setattr(
-        nvdec, "av", SimpleNamespace(**{**vars(av), "CodecContext": SimpleNamespace(create=create)})
+        decoder, "av", SimpleNamespace(**{**vars(av), "CodecContext": SimpleNamespace(create=create)})
     )
     return made
 

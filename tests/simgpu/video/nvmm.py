@@ -12,7 +12,7 @@ from functools import cache
 import av
 import numpy as np
 
-from edge_yolo.media.cameras.gstreamer import gstreamer
+from edge_yolo.media.cameras.gst_pipelines import gstreamer
 from tests.media.cameras.jetson_elements import jetson_elements
 from tests.simgpu.building import surface_library
 
