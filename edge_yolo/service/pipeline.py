@@ -135,7 +135,7 @@ class Pipeline(Stream):
 
     def set_model(self, model: PathLike, **detector: Any) -> None:
         """The old model serves while the new one loads. The keywords change those under `detector`."""
-        with self._editing() as config:
+        with self._editing(rereads=True) as config:
             config["model"] = os.fspath(model)
             config["detector"].update(plain_keys(detector))
 
@@ -189,15 +189,18 @@ class Pipeline(Stream):
             yield
 
     @contextmanager
-    def _editing(self) -> Iterator[dict[str, Any]]:
+    def _editing(self, rereads: bool = False) -> Iterator[dict[str, Any]]:
         with self._change():
             keys = msgspec.to_builtins(self._assemblies[-1].config)
             keys["cameras"] = list(keys["cameras"])
             yield keys
-            self._apply(Document(keys))
+            self._apply(Document(keys), rereads)
 
-    def _apply(self, document: Document) -> None:
+    def _apply(self, document: Document, rereads: bool = True) -> None:
+        """If it `rereads`, a model whose file has changed is loaded again."""
         config = read_config(document)
+        if not rereads and config == self._assemblies[-1].config:
+            return  # a switch would run the frames in flight again, and make motion forget its picture
         sinks = config.sinks if given(config.sinks) else SinksConfig(json=self._default_json)
         with ExitStack() as undo:
             earlier = self._assemblies[-1] if self._assemblies else None

@@ -101,3 +101,12 @@ def test_a_file_whose_name_is_not_utf8_does_not_prevent_changes(folder):
 def test_a_mistyped_tracking_key_is_told_the_right_one(folder):
     with pytest.raises(InputError, match=r"track\.min_hit: .* Did you mean min_hits"):
         Pipeline("m.onnx", [CAMERA], track={"min_hit": 1})
+
+
+def test_an_update_that_changes_nothing_costs_no_inference(folder):
+    held = []
+    with Pipeline("m.onnx", [CAMERA | {"motion": True, "conf": 0.5}]) as pipeline:
+        for result in pipeline:
+            held.append(result.held)
+            pipeline.update("a", conf=0.5, roi=[0, 0, 1, 1])
+    assert held.count(False) == 2
