@@ -190,8 +190,11 @@ class Browser:
     def choose(self, selector, text):
         from selenium.webdriver.support.select import Select
 
-        until(lambda: text in self.shown(selector, "[...e.options].map(o => o.value)")[0])
-        Select(self.driver.find_element("css selector", selector)).select_by_value(text)
+        def values():
+            return self.shown(selector, "[...e.options].map(option => option.value)")[0]
+
+        until(lambda: text in values())
+        Select(self.driver.find_element("css selector", selector)).select_by_index(values().index(text))
 
     def clipboard(self):
         self.tell("Browser.grantPermissions", origin=self._origin, permissions=["clipboardReadWrite"])
