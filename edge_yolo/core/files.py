@@ -1,13 +1,15 @@
 """Reading users' files with clear errors, and writing ours whole or not at all."""
 
 import fcntl
+import itertools
 import os
 import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import IO
 
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.limits import MAX_FILE_BYTES, MAX_TEXT_BYTES
@@ -89,6 +91,17 @@ def _locking(folder: Path, mode: int) -> Iterator[bool]:
         yield held
 
 
+def lock_unless_held(file: IO[bytes], shared: bool = False) -> bool:
+    """False if another has the lock. The system frees it when its holder ends, however that happens."""
+    try:
+        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:
+        pass  # some network drives have no locks
+    return True
+
+
 def unwritable(path: PathLike, error: Exception) -> InputError:
     """For an OSError, or one of PyAV's errors, which are like it."""
     return InputError(f"{path}: cannot be written: {getattr(error, 'strerror', None) or error}.")
@@ -115,6 +128,18 @@ def file_identity(path: PathLike) -> tuple[int, int] | None:
     except OSError:
         return None
     return status.st_dev, status.st_ino
+
+
+def is_displaced(file: IO[bytes], path: Path) -> bool:
+    """Whether an open file has been deleted or renamed, as by logrotate."""
+    status = os.fstat(file.fileno())
+    return file_identity(path) != (status.st_dev, status.st_ino)
+
+
+def free_name(name: str, suffix: str, is_taken: Callable[[str], object]) -> str:
+    """`name`, or else with a suffix such as "-{}" that holds the lowest free number from 2."""
+    numbered = (name + suffix.format(number) for number in itertools.count(2))
+    return next(itertools.filterfalse(is_taken, itertools.chain([name], numbered)))
 
 
 def sha256(content: bytes) -> str:

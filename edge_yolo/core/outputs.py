@@ -4,8 +4,9 @@ An output may replace an empty file, or one of its own kind that edge-yolo wrote
 since. `force` allows any other, but never an input, or a file that is being written.
 """
 
+import csv
 import errno
-import fcntl
+import io
 import os
 import stat
 import sys
@@ -16,7 +17,14 @@ from pathlib import Path
 from typing import IO, Literal
 
 from edge_yolo.core.errors import InputError
-from edge_yolo.core.files import PathLike, file_identity, unwritable, write_whole
+from edge_yolo.core.files import (
+    PathLike,
+    file_identity,
+    is_displaced,
+    lock_unless_held,
+    unwritable,
+    write_whole,
+)
 
 STDOUT = "-"
 
@@ -24,6 +32,7 @@ Kind = Literal["lines", "log", "report", "picture", "model", "labels", "table"] 
 
 _ATTRIBUTE = "user.edge-yolo"
 _LEDGER = ".edge-yolo-outputs"  # holds a folder's marks where files have no attributes, as on a memory card
+_FORMULA_STARTS = tuple("=+-@")
 _LOG_START = b'{"source": '
 
 
@@ -54,7 +63,7 @@ def check_outputs(
 def _require_replaceable(path: Path, kind: Kind, force: bool) -> None:
     start = b""
     with suppress(OSError), path.open("rb", buffering=0) as file:
-        _lock(file, path, shared=kind == "log")
+        _lock(file, path, kind)
         start = file.read(len(_LOG_START))
     if force or not path.stat().st_size:
         return
@@ -70,14 +79,9 @@ def _require_replaceable(path: Path, kind: Kind, force: bool) -> None:
         )
 
 
-def _lock(file: IO[bytes], path: Path, shared: bool) -> None:
-    """The system frees it when its holder ends, however that happens."""
-    try:
-        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise InputError(f"{path}: another program is writing it. Wait, or choose another name.") from None
-    except OSError:
-        pass  # some network drives have no locks
+def _lock(file: IO[bytes], path: Path, kind: Kind) -> None:
+    if not lock_unless_held(file, shared=kind == "log"):
+        raise InputError(f"{path}: another program is writing it. Wait, or choose another name.")
 
 
 def mark_as_ours(path: Path, kind: Kind, finished: bool = True) -> None:
@@ -140,7 +144,7 @@ class GrowingOutput:
 
     def _begin(self) -> None:
         try:
-            _lock(self.file, self._path, shared=self._kind == "log")
+            _lock(self.file, self._path, self._kind)
         except InputError:
             self.file.close()
             raise
@@ -154,9 +158,7 @@ class GrowingOutput:
 
     @property
     def displaced(self) -> bool:
-        """Whether it has been deleted or renamed, as by logrotate."""
-        status = os.fstat(self.file.fileno())
-        return self._regular and file_identity(self._path) != (status.st_dev, status.st_ino)
+        return self._regular and is_displaced(self.file, self._path)
 
     def close(self) -> None:
         if not self.file.closed and self._regular and not self.displaced:
@@ -196,3 +198,13 @@ class LineOutput:
             self.close()
         self._output = self._output or GrowingOutput(Path(self._destination), self._kind)
         return self._output.file
+
+
+def csv_line(values: Iterable[object]) -> str:
+    """With no line end. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    line = io.StringIO()
+    csv.writer(line).writerow(
+        f"'{value}" if isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS) else value
+        for value in values
+    )
+    return line.getvalue().removesuffix("\r\n")

@@ -1,11 +1,16 @@
 """`doctor --self-test`: builds, checks and times a small model on this machine's own hardware."""
 
+import dataclasses
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from onnx.helper import make_node
 
 from edge_yolo.backends.gpu.availability import gpu_is_expected, open_device
 from edge_yolo.backends.gpu.backend import GpuBackend
@@ -21,9 +26,11 @@ from edge_yolo.core.errors import CheckError, EdgeYoloError, SetupError, one_lin
 from edge_yolo.core.frame import Frame
 from edge_yolo.detector import Detector
 from edge_yolo.doctor.installation import Finding
-from edge_yolo.doctor.self_test_model import self_test_model
 from edge_yolo.media.scene import scene_frames
-from edge_yolo.models.prepare import Prepared
+from edge_yolo.models.layouts.hints import Hints
+from edge_yolo.models.model import Model
+from edge_yolo.models.onnx.network import Arrays, Network, rewired
+from edge_yolo.models.prepare import Prepared, prepare
 from edge_yolo.ops.nms import pairwise_iou
 from edge_yolo.system import machine
 
@@ -83,37 +90,29 @@ def _run(prepared: Prepared, case: _Case, on_gpu: bool) -> tuple[str, str | None
     with tempfile.TemporaryDirectory() as folder:
         started, fallback = time.monotonic(), None
         if on_gpu:
-            path, options = (
-                Path(folder, "demo.engine"),
-                BuildOptions(optimisation_level=None if case.timed else 0),
-            )
+            path = Path(folder, "demo.engine")
+            options = BuildOptions(optimisation_level=None if case.timed else 0)
             with closing(open_device()) as device:
                 manifest = make_engine(prepared, "demo", case.recipe, device, path, options)
             report, fallback = manifest.check, manifest.fallback
         else:
             path = Path(folder, "demo.onnx")
             report = make_onnx(prepared, "demo", case.recipe, path)
-        built = f"built in {time.monotonic() - started:.0f} s" + (
-            f", only with {fallback}" if fallback else ""
-        )
+        built = f"built in {time.monotonic() - started:.0f} s"
+        built += f", only with {fallback}" if fallback else ""
         with Detector(path, backend="tensorrt" if on_gpu else "cpu") as detector:
-            return f"{built}; {_find_known_objects(detector)}; {report}", _speed(
-                detector
-            ) if case.timed else None
+            outcome = f"{built}; {_find_known_objects(detector)}; {report}"
+            return outcome, _speed(detector) if case.timed else None
 
 
 def _find_known_objects(detector: Detector) -> str:
     """One frame at a time, and then with frames in flight, which must change nothing."""
     frames, truths = zip(*built_in_scenes(_SCENES), strict=True)
     alone = [detector(frame) for frame in frames]
-    found = sum(
-        int(
-            ((pairwise_iou(truth.xyxy, seen.xyxy) > 0.5) & (truth.class_id[:, None] == seen.class_id))
-            .any(1)
-            .sum()
-        )
-        for truth, seen in zip(truths, alone, strict=True)
-    )
+    found = 0
+    for truth, seen in zip(truths, alone, strict=True):
+        matches = (pairwise_iou(truth.xyxy, seen.xyxy) > 0.5) & (truth.class_id[:, None] == seen.class_id)
+        found += int(matches.any(axis=1).sum())
     total, conf = sum(map(len, truths)), detector.settings.conf
     outcome = f"found {found} of {total} known objects"
     if found < total * _LEAST_RECALL:
@@ -138,3 +137,80 @@ def _speed(detector: Detector) -> str:
 
     rate = sum(1 for _ in detector.stream(frames())) / (time.perf_counter() - started)
     return f"1080p frame to boxes in {latency_ms:.2f} ms; {rate:.0f} frames/s in flight; {detector.backend}"
+
+
+_BOX_AND_OBJECTNESS = 5
+_HEADS = 2
+_GAIN = 6.0
+_SHARPNESS = 2.0  # attention that is spread evenly would hide a wrong product
+
+
+def self_test_model() -> Prepared:
+    """The demo's, with the blocks of recent YOLOs added to its coarsest head.
+
+    The blocks have random weights, and only add to that head's class logits. That is enough for the
+    self-check to notice if they are computed wrongly, while the model still finds the demo's objects.
+    """
+    demo = prepare("demo", Hints())
+    network = Network(demo.model().proto)
+    level = demo.spec.head.levels[-1]
+    head = network.producer[level.classes.tensor]
+    features = head.input[0]
+    outputs, channels = network.initializers[head.input[1]].dims[:2]
+    is_class = np.arange(outputs) % (outputs // len(level.anchors_px)) >= _BOX_AND_OBJECTNESS
+    added = _Layers()
+    block = added.attention(added.split_block(features, channels), channels)
+    change = added.conv(block, channels, outputs, gain=_GAIN * is_class.reshape(-1, 1, 1, 1))
+    nodes = [
+        *(rewired(node, {head.output[0]: "demo's head"}) for node in network.nodes),
+        *added.nodes,
+        make_node("Add", ["demo's head", change], head.output),
+    ]
+    model = Model(network.rebuilt(nodes, constants=added.constants).proto, demo.spec)
+    return dataclasses.replace(demo, onnx=model.to_bytes(), digest=f"{demo.digest} for the self-test")
+
+
+class _Layers:
+    def __init__(self) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: Arrays = {}
+        self._random = np.random.RandomState(0)  # its stream is the same in every NumPy
+
+    def split_block(self, x: str, channels: int) -> str:
+        """Split, Add and Concat, as in YOLOv8 and all since."""
+        half = channels // 2
+        kept, worked = self.ops("Split", 2, self._silu(self.conv(x, channels, channels)), axis=1)
+        summed = self.op("Add", worked, self._silu(self.conv(worked, half, half, kernel=3)))
+        return self._silu(self.conv(self.op("Concat", kept, worked, summed, axis=1), 3 * half, channels))
+
+    def attention(self, x: str, channels: int) -> str:
+        """Over all cells, as in YOLOv10, YOLO11 and YOLO26."""
+        rows = self._constant(np.array([0, _HEADS, 3 * channels // _HEADS, -1], np.int64))
+        together = self.op("Reshape", self.conv(x, channels, 3 * channels, gain=_SHARPNESS), rows)
+        queries, keys, values = self.ops("Split", 3, together, axis=2)
+        products = self.op("MatMul", self.op("Transpose", queries, perm=[0, 1, 3, 2]), keys)
+        scale = self._constant(np.array((channels / _HEADS) ** -0.5, np.float32))
+        weights = self.op("Softmax", self.op("Mul", products, scale), axis=-1)
+        mixed = self.op("MatMul", values, self.op("Transpose", weights, perm=[0, 1, 3, 2]))
+        return self.op("Add", x, self.op("Reshape", mixed, self.op("Shape", x)))
+
+    def conv(self, x: str, inputs: int, outputs: int, kernel: int = 1, gain: Any = 1.4) -> str:
+        spread = gain / np.sqrt(inputs * kernel**2)
+        weights = (self._random.normal(size=(outputs, inputs, kernel, kernel)) * spread).astype(np.float32)
+        return self.op("Conv", x, self._constant(weights), pads=[kernel // 2] * 4)
+
+    def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
+        return self.ops(kind, 1, *inputs, **attributes)[0]
+
+    def ops(self, kind: str, count: int, *inputs: str, **attributes: Any) -> list[str]:
+        outputs = [f"added/{len(self.nodes)}/{kind}/{index}" for index in range(count)]
+        self.nodes.append(make_node(kind, inputs, outputs, **attributes))
+        return outputs
+
+    def _silu(self, x: str) -> str:
+        return self.op("Mul", x, self.op("Sigmoid", x))
+
+    def _constant(self, values: np.ndarray[Any, Any]) -> str:
+        name = f"added/constant/{len(self.constants)}"
+        self.constants[name] = values
+        return name

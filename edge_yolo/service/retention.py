@@ -4,7 +4,6 @@ Each series of files has a journal, which lists them in the order of their recor
 ever deleted, oldest first, and only those that are whole count against a limit.
 """
 
-import fcntl
 import os
 import shutil
 import stat
@@ -18,7 +17,7 @@ from typing import IO, NamedTuple
 import msgspec
 
 from edge_yolo.core.errors import InputError
-from edge_yolo.core.files import file_identity, unwritable, write_whole
+from edge_yolo.core.files import file_identity, is_displaced, lock_unless_held, unwritable, write_whole
 
 VERSION = 1
 
@@ -240,15 +239,11 @@ class Retention:
         self.close()
         self._folder.mkdir(parents=True, exist_ok=True)
         self._journal = self._path.open("ab", buffering=0)
-        try:
-            fcntl.flock(self._journal, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if not lock_unless_held(self._journal):
             self.close()
             raise InputError(
                 f"{self._folder}: another program is recording here under this name. Use another folder."
-            ) from None
-        except OSError:
-            pass  # some network drives have no locks
+            )
 
     def _read(self) -> None:
         self._entries = {}
@@ -273,8 +268,7 @@ class Retention:
         encode = msgspec.json.Encoder().encode_lines
         assert self._journal
         try:
-            status = os.fstat(self._journal.fileno())
-            displaced = file_identity(self._path) != (status.st_dev, status.st_ino)
+            displaced = is_displaced(self._journal, self._path)
             if self._behind or displaced or self._lines > 8 * len(self._entries) + 100:
                 records = [_Header(VERSION), *self._entries.values(), *records]
                 write_whole(self._path, encode(records))

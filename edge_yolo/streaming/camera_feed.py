@@ -1,7 +1,6 @@
 """A camera that is kept connected: a watchdog, back-off and reconnection."""
 
 import atexit
-import itertools
 import threading
 import time
 from collections.abc import Iterable
@@ -12,6 +11,7 @@ from weakref import WeakSet
 
 from edge_yolo.core.addresses import expanded
 from edge_yolo.core.errors import InputError, SetupError
+from edge_yolo.core.files import free_name
 from edge_yolo.core.log import log
 from edge_yolo.media.cameras.camera import (
     RTSP_REQUESTS,
@@ -62,14 +62,14 @@ class CameraFeed(Feed):
         self._intake = Intake(self._sampler)
         self._capture, self._on_error = _capture_for(camera, self._intake), on_error
         self.period_s, self.path = 0.0, self._capture.path
-        self._telling, self._reasons_told = threading.RLock(), set[str]()
+        self._state_lock, self._reasons_told = threading.RLock(), set[str]()
         _feeds.add(self)
         self._threads.append(threading.Thread(target=self._watch, name="edge-yolo-watchdog", daemon=True))
 
     def clips(self, keep_s: float) -> "Clips":
         from edge_yolo.media.clips import PacketRing
 
-        with self._telling:
+        with self._state_lock:
             ring = self._intake.ring = self._intake.ring or PacketRing(keep_s, self._intake.clock)
             ring.keep_s = max(ring.keep_s, keep_s)
         return ring
@@ -94,7 +94,7 @@ class CameraFeed(Feed):
             if isinstance(lost, LoginRefused):
                 wait_s, refusals = _LOGIN_BACK_OFF_S[min(refusals, len(_LOGIN_BACK_OFF_S) - 1)], refusals + 1
                 reason += f". So that the camera does not lock, the next try is in {wait_s / 60:g} minutes"
-            self._tell("down", reason)
+            self._set_state("down", reason)
             self._stopping.wait(wait_s)
 
     def _try_connection(self) -> CameraLost | None:
@@ -123,7 +123,9 @@ class CameraFeed(Feed):
                     self.period_s = 0.9 * (self.period_s or 0) + 0.1 * (frame.time_s - last_s)
                 last_s, self.period_s = frame.time_s, self.period_s if live else None
                 if self.state != "up":
-                    self._tell("up", detail=f"{frame.size[1]}x{frame.size[0]} {frame.format}, by {self.path}")
+                    self._set_state(
+                        "up", detail=f"{frame.size[1]}x{frame.size[0]} {frame.format}, by {self.path}"
+                    )
                 if overtaken := self._intake.overtaken:
                     self._intake.overtaken = 0
                     with self._changed:
@@ -137,12 +139,12 @@ class CameraFeed(Feed):
             heard_s = intake.heard_s
             if heard_s and not self._capture.recorded and time.monotonic() - heard_s > limit_s:
                 if self.state == "up":
-                    self._tell("down", f"no frame for {limit_s:g} s")
+                    self._set_state("down", f"no frame for {limit_s:g} s")
                 intake.take_next()
                 self._drop_waiting()
 
-    def _tell(self, state: State, reason: str = "", detail: str = "") -> None:
-        with self._telling:
+    def _set_state(self, state: State, reason: str = "", detail: str = "") -> None:
+        with self._state_lock:
             changed, self.state, self.reason = state != self.state, state, reason
             if state == "up":
                 self._reasons_told.clear()
@@ -164,8 +166,7 @@ def camera_feeds(
     """Sources that would share a name, such as one URL with two logins, are numbered."""
     feeds: dict[str, CameraFeed] = {}
     for camera in (parse_camera(expanded(str(source))) for source in sources):
-        numbered = (f"{camera.name} ({number})" for number in itertools.count(2))
-        name = next(name for name in itertools.chain([camera.name], numbered) if name not in feeds)
+        name = free_name(camera.name, " ({})", feeds.get)
         feeds[name] = CameraFeed(replace(camera, name=name, fps=fps), on_error)
     return list(feeds.values())
 

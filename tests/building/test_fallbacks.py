@@ -11,7 +11,7 @@ from edge_yolo.backends.gpu.engine.builder import build_plan
 from edge_yolo.backends.gpu.engine.shape_profile import Profile
 from edge_yolo.building.fallbacks import fallbacks
 from edge_yolo.building.precision import convert
-from edge_yolo.doctor.self_test_model import self_test_model
+from edge_yolo.doctor.self_test import self_test_model
 from edge_yolo.models.model import Model
 from tests.backends.backends import assert_same, picture
 from tests.building import breakages

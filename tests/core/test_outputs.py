@@ -1,5 +1,6 @@
 """The rule for what an output may replace, as `detect` and `run` apply it."""
 
+import csv
 import errno
 import os
 import shutil
@@ -11,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from edge_yolo.core.files import replacing, write_whole
-from edge_yolo.core.outputs import GrowingOutput, LineOutput
+from edge_yolo.core.outputs import GrowingOutput, LineOutput, csv_line
 from tests.clips import play, save_clip
 from tests.squares import picture, save_coco, save_model, save_picture
 from tests.streaming.doubles import json_lines
@@ -130,3 +131,8 @@ def test_a_killed_runs_scratch_files_are_cleared_and_a_live_ones_are_not(tmp_pat
         scratch.write_text("c")
         subprocess.run([sys.executable, "-c", program % "out/d" + "s.write_text('d')"], check=True)
     assert Path("out/c").read_text() == "c"
+
+
+def test_in_a_table_text_stays_text_and_numbers_stay_numbers():
+    line = csv_line(["=1+1", "\t@x", 'a,"b"\nc', -1.5, None])
+    assert next(csv.reader([line])) == ["'=1+1", "'\t@x", 'a,"b"\nc', "-1.5", ""]

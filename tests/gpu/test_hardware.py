@@ -11,7 +11,7 @@ from edge_yolo.building.check.observe import observation
 from edge_yolo.building.engine import checked_engine
 from edge_yolo.building.recipe import Recipe
 from edge_yolo.core.errors import SetupError
-from edge_yolo.doctor.self_test_model import self_test_model
+from edge_yolo.doctor.self_test import self_test_model
 from edge_yolo.media.scene import scene_frames
 from tests.backends.backends import assert_same, check_graph_replay, gpu_backend
 from tests.backends.contract import BackendContract

@@ -18,7 +18,7 @@ from edge_yolo.backends.gpu.cuda.driver import pycuda
 from edge_yolo.backends.gpu.cuda.kernels import Kernels
 from edge_yolo.backends.gpu.cuda.letterbox import Letterbox
 from edge_yolo.backends.gpu.cuda.selection import DeviceTensor, SelectionBuffers, Selector, check_tensors
-from edge_yolo.backends.gpu.cuda.streams import Event, Graph, Stream, Timeline
+from edge_yolo.backends.gpu.cuda.streams import Event, Graph, StageTimer, Stream
 from edge_yolo.backends.gpu.engine.execution import Context, Engine, Shape
 from edge_yolo.backends.gpu.engine.layer_times import time_layers
 from edge_yolo.core.detections import Detections
@@ -59,14 +59,14 @@ class Slot:
         self.uploads = resources.enter_context(closing(Stream()))
         # A Jetson has no core or watts to spare for spinning through a whole network.
         self.done = resources.enter_context(closing(Event(sleeps=engine.device.integrated)))
-        self.timeline = resources.enter_context(closing(Timeline()))
+        self.timer = resources.enter_context(closing(StageTimer()))
         self._labels = spec.labels
 
     def load(self, frames: Sequence[Frame], size: Size, settings: Settings) -> Ticket:
-        self.timeline.start(self.uploads)
+        self.timer.start(self.uploads)
         self.selection.load(settings, self.uploads)
         placements = self.letterbox.load(frames, size, self.uploads)
-        self.timeline.passed("upload", self.uploads)
+        self.timer.passed("upload", self.uploads)
         return Ticket(frames, size, placements, settings)
 
     def finish(self) -> None:
@@ -80,8 +80,8 @@ class Slot:
             for index, placement in enumerate(ticket.placements)
         ]
         begin(None)
-        if self.timeline.recording:
-            self.timeline.report(uploaded=not all(frame.on_device for frame in ticket.frames))
+        if self.timer.recording:
+            self.timer.report(uploaded=not all(frame.on_device for frame in ticket.frames))
         ticket.frames, self.ticket = (), None
 
 
@@ -146,7 +146,7 @@ class Launcher:
         with self._lock:
             execution = self._execution(count, size)
             stream.follow(slot.uploads.handle)
-            graph = execution.graphs.get((slot, count, slot.timeline.recording))
+            graph = execution.graphs.get((slot, count, slot.timer.recording))
             if graph is None and execution.has_run and self.uses_graphs:
                 graph = self._capture(execution, slot, count, size)
             if graph:
@@ -167,15 +167,13 @@ class Launcher:
         engine, source = self._engine, self._engine.input
         if tensor.ndim != 4 or tensor.shape[1] != 3 or not len(tensor):
             raise InputError(f"The network takes N x 3 x H x W, not {tensor.shape}.")
-        tensor = np.ascontiguousarray(tensor, source.dtype)
+        tensor, count = np.ascontiguousarray(tensor, source.dtype), len(tensor)
         with self._lock:
-            execution = self._execution(len(tensor), (tensor.shape[2], tensor.shape[3]))
+            execution = self._execution(count, (tensor.shape[2], tensor.shape[3]))
             engine.buffers[source.name].write(tensor, engine.stream)
             execution.context.enqueue(engine.stream)
             return {
-                name: engine.buffers[name].read(shape, execution.tensors[name].dtype, engine.stream)[
-                    : len(tensor)
-                ]
+                name: engine.buffers[name].read(shape, execution.tensors[name].dtype, engine.stream)[:count]
                 for name, shape in execution.output_shapes.items()
                 if name in execution.head.tensors
             }
@@ -209,7 +207,7 @@ class Launcher:
         engine, source = self._engine, self._engine.input
         job = self._selector.job(execution.head, execution.tensors, slot.selection)
         address = engine.buffers[source.name].address
-        passed = partial(slot.timeline.passed, stream=engine.stream)
+        passed = partial(slot.timer.passed, stream=engine.stream)
         passed("wait")
         slot.letterbox.launch(self._kernels, count, size, address, source.dtype, engine.stream)
         passed("letterbox")
@@ -240,7 +238,7 @@ class Launcher:
                 )
             return None
         self._failed_captures = 0
-        execution.graphs[slot, count, slot.timeline.recording] = graph
+        execution.graphs[slot, count, slot.timer.recording] = graph
         return graph
 
     def _drop_graphs(self) -> None:

@@ -37,7 +37,7 @@ def command(
     With no output named, a terminal gets a list, and a pipe gets JSON lines.
     """
     from edge_yolo.core.log import log
-    from edge_yolo.core.tables import csv_line
+    from edge_yolo.core.outputs import csv_line
     from edge_yolo.service.events.database import FILE_NAME
     from edge_yolo.service.events.reader import EventReader, Filter
 

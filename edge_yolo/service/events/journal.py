@@ -5,8 +5,10 @@ import json
 import sqlite3
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing, suppress
+from datetime import datetime, timedelta
 from datetime import time as TimeOfDay
 from pathlib import Path
 from typing import Any
@@ -18,8 +20,48 @@ from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import file_identity, require_writable, unwritable
 from edge_yolo.service.events.database import FILE_NAME, connect, explained
 from edge_yolo.service.events.reader import Record
-from edge_yolo.service.events.totals import Totals
 from edge_yolo.service.retention import Clocks, Limits, clocks_after
+from edge_yolo.streaming.counting import line_totals
+
+Crossing = tuple[str, str, str, str]  # camera, line, label and direction
+_ON_TIME_S = 60.0
+
+
+def last_reset(at: TimeOfDay, now: float) -> float:
+    """The last Unix time, up to `now`, at which the local clock showed `at`."""
+    today = datetime.combine(datetime.fromtimestamp(now), at)
+    return (today if today.timestamp() <= now else today - timedelta(days=1)).timestamp()
+
+
+class Totals:
+    """Line totals that run from a daily reset."""
+
+    def __init__(self, counts: Mapping[Crossing, int], since: float, reset: TimeOfDay | None) -> None:
+        self.counts, self.since = Counter(counts), since
+        self._reset, self._seen = reset, float("-inf")
+        self._lines: dict[tuple[str, str], dict[str, Any]] = {}
+
+    def add(self, crossing: Crossing) -> None:
+        self.counts[crossing] += 1
+        self._lines.pop(crossing[:2], None)
+
+    def reset_if_due(self, now: float) -> bool:
+        """A board that starts in 1970 keeps its totals, and a clock once set years ahead stops no reset."""
+        if self._reset is None:
+            return False
+        seen, self._seen, due = self._seen, now, last_reset(self._reset, now)
+        if due > self.since or (now - _ON_TIME_S < seen < due and due != self.since):
+            self.counts, self.since, self._lines = Counter(), due, {}
+            return True
+        return False
+
+    def of_line(self, camera: str, line: str) -> Mapping[str, Any]:
+        """As in Result.lines."""
+        if (camera, line) not in self._lines:
+            crossings = {at[2:]: count for at, count in self.counts.items() if at[:2] == (camera, line)}
+            self._lines[camera, line] = line_totals(crossings)
+        return self._lines[camera, line]
+
 
 MAX_UNSAVED = 100_000  # while the disk is full
 _BATCH = 500

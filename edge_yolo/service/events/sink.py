@@ -11,8 +11,7 @@ from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import write_whole
 from edge_yolo.media.images import encode_image
 from edge_yolo.service.config import ClipConfig, EventsConfig
-from edge_yolo.service.events.clips import ClipMaker
-from edge_yolo.service.events.files import EventFiles, file_name
+from edge_yolo.service.events.attachments import ClipMaker, EventFiles, file_name
 from edge_yolo.service.events.journal import EventJournal
 from edge_yolo.service.events.reader import EventReader, Record
 from edge_yolo.service.retention import Limits

@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from edge_yolo.core.files import require_writable
-from edge_yolo.core.outputs import LineOutput, write_output
-from edge_yolo.core.tables import csv_line
+from edge_yolo.core.outputs import LineOutput, csv_line, write_output
 from edge_yolo.media.images import encode_image
 from edge_yolo.service.exports.export import Export, FrameNames, delete
 from edge_yolo.service.sinks.sink import plain_names

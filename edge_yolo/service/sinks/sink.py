@@ -1,6 +1,5 @@
 """Where results go. A camera's results never wait for a sink; a file's do, so that none is lost."""
 
-import itertools
 import re
 import threading
 import time
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from edge_yolo.core.addresses import masked
 from edge_yolo.core.errors import EdgeYoloError
+from edge_yolo.core.files import free_name
 from edge_yolo.core.log import log
 from edge_yolo.core.outputs import STDOUT, LineOutput
 from edge_yolo.service.config import CameraConfig
@@ -240,13 +240,12 @@ class JsonSink(Sink):
 
 def plain_names(cameras: Iterable[str]) -> dict[str, str]:
     """For each camera, a distinct name that is safe in a path and in an MQTT topic."""
-    names: dict[str, str] = {}
+    names, taken = dict[str, str](), set[str]()
     for camera in cameras:
         kept = "".join(c if c in "_." or unicodedata.category(c)[0] in "LMN" else "-" for c in camera)
         plain = re.sub("-+", "-", kept)[:_MAX_STEM].strip("-.") or "camera"
-        taken = set(map(_folded, names.values()))
-        choices = itertools.chain([plain], (f"{plain}-{number}" for number in itertools.count(2)))
-        names[camera] = next(name for name in choices if _folded(name) not in taken)
+        names[camera] = free_name(plain, "-{}", lambda name: _folded(name) in taken)
+        taken.add(_folded(names[camera]))
     return names
 
 

@@ -1,6 +1,5 @@
 """Annotated H.264 of each camera, in files of a bounded length that are named for when they begin."""
 
-import itertools
 import os
 import re
 import threading
@@ -10,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from edge_yolo.core.errors import InputError
-from edge_yolo.core.files import file_identity, require_writable, unwritable
+from edge_yolo.core.files import file_identity, free_name, require_writable, unwritable
 from edge_yolo.media.encoding.encoder import Encoding
 from edge_yolo.media.video_writer import VideoWriter, playable_s, written_by_us
 from edge_yolo.service.config import SEGMENT_S
@@ -158,8 +157,8 @@ class _Recorder:
     def _free_path(self, timestamp: float | None) -> Path:
         """A board with no battery starts each day at the same time, so a name may be taken."""
         stem = f"{self._stem}-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(timestamp))}"
-        names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
-        return next(path for name in names if not os.path.lexists(path := self._folder / f"{name}.mp4"))
+        stem = free_name(stem, "_{}", lambda name: os.path.lexists(self._folder / f"{name}.mp4"))
+        return self._folder / f"{stem}.mp4"
 
     def _unlisted(self, listed: Container[str]) -> list[Path]:
         """Recordings that no journal lists have only their names to give their order."""

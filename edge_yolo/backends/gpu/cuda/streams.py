@@ -96,7 +96,7 @@ def _capture(stream: Stream, enqueue: Callable[[], None], recording: c_void_p) -
 _AS_GRAPH_NODE = 1  # CU_EVENT_RECORD_EXTERNAL, which only a capture accepts
 
 
-class Timeline:
+class StageTimer:
     """One slot's events, if a profiler listens. Every launch passes the same points in the same order."""
 
     def __init__(self) -> None:

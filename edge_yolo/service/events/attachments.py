@@ -1,9 +1,13 @@
-"""The seconds around each event: the camera's own packets where it has any, and otherwise encoded frames."""
+"""Events' snapshots and clips: their files' names, their retention, and the making of clips.
+
+A clip is cut from the camera's own packets where it has any, and otherwise encoded from frames.
+"""
 
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,18 +19,60 @@ from edge_yolo.core.files import replacing
 from edge_yolo.media.clips import Clips
 from edge_yolo.media.video_writer import VideoWriter
 from edge_yolo.service.config import ClipConfig
-from edge_yolo.service.events.files import EventFiles
+from edge_yolo.service.events.reader import Record
 from edge_yolo.service.pictures import small_jpeg
+from edge_yolo.service.retention import Limits, Retention
 from edge_yolo.service.sinks.sink import FRAME_BACKLOG, VIDEO_FINISH_S, Outlet
 from edge_yolo.streaming.feeds import Feed
 from edge_yolo.streaming.result import Result
 
+_SUFFIXES = {"snapshots": "jpg", "clips": "mp4"}
 _LATE_S = 5.0  # a vanished object's exit is told some seconds after it happened
 _BEHIND_S = 10.0  # how far the writer may fall behind the packets
 _OVERDUE_S = 2.0  # after which a silent camera's clip is cut as it is
 _MAX_DUE = 16
 _FRAME_S = 1 / 16  # the least between frames of a clip that has to be encoded
 _POLL_S = 0.02
+
+
+def file_name(kind: str, plain_name: str, event: Record) -> str:
+    """From the store's folder. The id keeps names apart on a board that starts each day at the same time."""
+    day, moment = time.strftime("%Y-%m-%d %Y%m%dT%H%M%SZ", time.gmtime(event["timestamp"])).split()
+    return f"{kind}/{day}/{plain_name}-{moment}-{event['id'][:8]}.{_SUFFIXES[kind]}"
+
+
+class EventFiles:
+    """Safe on any thread."""
+
+    def __init__(self, folder: Path, limits: Limits) -> None:
+        self._folder, self._lock = folder, threading.Lock()
+        self._retention = Retention(folder, "events", limits, on_delete=self._remove_if_empty)
+        self._writing: list[Path] = []
+
+    def write(self, name: str, write: Callable[[Path], object]) -> None:
+        path = self._folder / name
+        with self._lock:
+            self._retention.begin(path)
+            self._writing.append(path.parent)
+        try:
+            write(path)
+        finally:
+            with self._lock:
+                self._writing.remove(path.parent)
+                self._retention.finish(path)
+
+    def tidy(self) -> None:
+        with self._lock:
+            self._retention.tidy()
+
+    def close(self) -> None:
+        with self._lock:
+            self._retention.close()
+
+    def _remove_if_empty(self, deleted: Path) -> None:
+        if deleted.parent not in self._writing:
+            with suppress(OSError):
+                deleted.parent.rmdir()
 
 
 @dataclass(eq=False)
