@@ -1,68 +1,38 @@
-"""Where the CPU time goes when a 1080p H.264 RTSP camera at 15 fps is used at 3 fps.
+"""Where the CPU time goes when 1080p H.264 RTSP cameras at 15 fps are tracked at 3 fps, with a JSON sink.
 
-    python scripts/benchmark_capture.py VIDEO [--model yolo11n.onnx]
+    python scripts/benchmark_capture.py VIDEO --model yolo11n.onnx
 
-VIDEO is scaled to 1080p, encoded once at 4 Mbit/s, and served by mediamtx from another process. The reader
-keeps to one core, so that each thread's own CPU clock can be read. Needs what the server tests need.
+VIDEO is scaled to 1080p, encoded once, and served by mediamtx from other processes. The pipeline keeps to
+one core, so that each thread's own CPU clock can be read. Needs what the server tests need.
 """
 
 import argparse
 import itertools
-import multiprocessing
 import os
 import sys
 import tempfile
 import threading
 import time
 from collections import Counter
-from contextlib import ExitStack, closing
-from fractions import Fraction
+from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
 import av
+import cv2
 import onnxruntime
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from edge_yolo import Detector
+from edge_yolo import Pipeline
 from edge_yolo.media.cameras import gst_pipelines, gst_probes, gstreamer, pyav
 from edge_yolo.streaming import camera_feed
+from scripts.benchmark_cameras import published
 from tests.media.cameras.jetson_elements import jetson_elements
-from tests.servers import RtspCamera, Server
 
-RATE, GROUP = 15, 30
+RATE = 15
 spent_s = Counter()
-
-
-def serve(video, url):
-    """Two seconds of the video, over and over."""
-    encoder = av.CodecContext.create("libx264", "w")
-    encoder.width, encoder.height, encoder.pix_fmt = 1920, 1080, "yuv420p"
-    encoder.bit_rate, encoder.time_base, encoder.framerate = 4_000_000, Fraction(1, RATE), Fraction(RATE)
-    encoder.options = {"preset": "superfast", "bf": "0"}
-    packets = []
-    with av.open(video) as source:
-        for number, frame in enumerate(itertools.islice(source.decode(video=0), GROUP)):
-            picture = av.VideoFrame.from_ndarray(frame.to_ndarray(format="rgb24")).reformat(
-                1920, 1080, "yuv420p"
-            )
-            picture.pts = number
-            packets += map(bytes, encoder.encode(picture))
-    packets += map(bytes, encoder.encode(None))
-    with av.open(url, "w", "rtsp", container_options={"rtsp_transport": "tcp"}) as output:
-        stream, began_s = output.add_mux_stream("h264", RATE, width=1920, height=1080), time.monotonic()
-        for number, data in enumerate(itertools.cycle(packets)):
-            time.sleep(max(began_s + number / RATE - time.monotonic(), 0))
-            packet = av.Packet(data)
-            packet.stream, packet.time_base, packet.pts, packet.dts = (
-                stream,
-                Fraction(1, RATE),
-                number,
-                number,
-            )
-            output.mux(packet)
 
 
 def timed(function, part):
@@ -115,20 +85,16 @@ def clocks():
     return Counter(spent_s, total=time.process_time(), python=python_s)
 
 
-def measure(label, source, detector, arguments):
-    (feed,) = camera_feed.camera_feeds([source], fps=arguments.fps)
-    feed.start(changed := threading.Condition(), 2)
-    for number in range(3 + round(arguments.seconds * arguments.fps)):
-        if number == 3:
-            before, began_s = clocks(), time.monotonic()
-        with changed:
-            assert changed.wait_for(lambda: feed.waiting, 30), feed.reason
-            frame = feed.waiting.popleft().frame
-        if detector:
-            detector(frame)
-    used, took_s = clocks() - before, time.monotonic() - began_s
-    feed.stop()
-    feed.join(time.monotonic() + 5)
+def measure(label, sources, folder, arguments):
+    cameras = [{"name": str(at), "source": source, "fps": arguments.fps} for at, source in enumerate(sources)]
+    keys = {"track": True, "detector": {"backend": "cpu"}, "sinks": {"json": f"{folder}/results.jsonl"}}
+    with Pipeline(arguments.model, cameras, **keys) as pipeline:
+        while not all(lane.feed.captured > 5 for lane in pipeline.lanes):
+            next(pipeline)
+        before, began_s = clocks(), time.monotonic()
+        while time.monotonic() < began_s + arguments.seconds:
+            next(pipeline)
+        used, took_s = clocks() - before, time.monotonic() - began_s
     # GStreamer receives and decodes on threads of its own, which also run our probes and the conversion.
     rest_s = used["python"] - used["decoding"] - used["model"] + used["probes"] + used["converting"]
     figures = (used["total"] - used["model"] - rest_s, used["model"], rest_s, used["converting"])
@@ -139,33 +105,41 @@ def measure(label, source, detector, arguments):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("video")
-    parser.add_argument("--model", help="also detect in each frame that is used, on the CPU")
+    parser.add_argument("--model", required=True)
+    parser.add_argument("--cameras", type=int, default=2)
     parser.add_argument("--fps", type=float, default=3)
-    parser.add_argument("--seconds", type=float, default=20)
+    parser.add_argument("--seconds", type=float, default=15)
     arguments = parser.parse_args()
     with ExitStack() as stack:
-        camera = stack.enter_context(
-            closing(RtspCamera(stack.enter_context(tempfile.TemporaryDirectory()), None))
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        urls = stack.enter_context(
+            published(as_1080p(arguments.video, folder), RATE, arguments.cameras, folder)
         )
-        Server.start(camera)  # mediamtx alone
-        publisher = multiprocessing.get_context("spawn").Process(
-            target=serve, args=(arguments.video, camera.url)
-        )
-        publisher.start()
-        stack.callback(publisher.kill)
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+        cv2.setNumThreads(1)
         time_the_parts(stack)
-        detector = arguments.model and stack.enter_context(Detector(arguments.model, backend="cpu"))
-        print("| CPU ms/s | Receiving and decoding | Model | The rest | Of that, converting | Its share |")
+        print("| CPU ms/s | Receiving and decoding | Network | The rest | Of that, converting | Its share |")
         print("|---|---|---|---|---|---|")
-        measure("PyAV", camera.url, detector, arguments)
-        pipeline = f"gst://rtspsrc location={camera.url} protocols=tcp latency=0 ! decodebin"
-        measure("GStreamer", pipeline, detector, arguments)
+        measure("PyAV", urls, folder, arguments)
+        own = [f"gst://rtspsrc location={url} protocols=tcp latency=0 ! decodebin" for url in urls]
+        measure("GStreamer", own, folder, arguments)
         with (
             jetson_elements(gstreamer.gstreamer()[0]),
             mock.patch.object(camera_feed, "is_jetson", lambda: True),
         ):
-            measure("Jetson's pipeline, in software", camera.url, detector, arguments)
+            measure("Jetson's pipeline, in software", urls, folder, arguments)
+
+
+def as_1080p(video, folder):
+    """Its first frames at 4 Mbit/s, with a key frame every two seconds and no B-frames."""
+    path = f"{folder}/1080p.mp4"
+    with av.open(video) as source, av.open(path, "w") as clip:
+        stream = clip.add_stream("libx264", RATE, {"preset": "superfast", "bf": "0", "g": str(2 * RATE)})
+        stream.width, stream.height, stream.bit_rate = 1920, 1080, 4_000_000
+        for frame in itertools.islice(source.decode(video=0), 4 * RATE):
+            clip.mux(stream.encode(av.VideoFrame.from_ndarray(frame.to_ndarray(format="rgb24"))))
+        clip.mux(stream.encode(None))
+    return path
 
 
 if __name__ == "__main__":

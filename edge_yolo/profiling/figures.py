@@ -16,6 +16,7 @@ from edge_yolo.profiling.passes import FrameTiming, Rate
 from edge_yolo.profiling.sensors import Reading, Sensors, Throttling
 
 VERSION = 2
+MOST_DROPPED = 0.01  # cameras are carried while less than this share of their frames is dropped
 STAGES: tuple[str, ...] = (*get_args(Stage), "total")
 
 _Amount = Annotated[float, msgspec.Meta(ge=0)]
@@ -108,14 +109,14 @@ class Conditions(Struct, kw_only=True):
     settings: Settings | None = None
     hardware: Hardware | None = None
     # Format 1 has neither of these.
-    cameras: int | None = None  # real or played, each at `pace`; 0 when flat out
+    camera_count: int | None = None  # real or played, each at `pace`; 0 when flat out
     setup: Setup | None = None
 
     def to_compare(self) -> dict[str, object]:
         """Those that were recorded, by name."""
         found = {name: getattr(self, name) for name in ("model", "backend", "sources", "frame_size", "pace")}
         found["power_mode"] = self.hardware and self.hardware.power_mode
-        found |= {} if self.cameras is None else {"cameras": self.cameras}
+        found |= {} if self.camera_count is None else {"camera_count": self.camera_count}
         for part in filter(None, (self.settings, self.setup)):
             found |= msgspec.structs.asdict(part)
         return found
@@ -162,6 +163,61 @@ class Budget(Struct):
     met: bool
 
 
+class CameraLoad(Struct):
+    name: str
+    path: str  # how it is read
+    seen: int
+    skipped: int  # for `fps`
+    dropped: int
+    inferred: int
+
+
+class SinkLoad(Struct):
+    name: str
+    missed: int
+    fault: str | None
+
+
+class ServiceLoad(Struct):
+    seconds: float
+    cpu_cores: dict[str, float]  # that each part kept busy, the costliest first
+    cameras: list[CameraLoad]
+    sinks: list[SinkLoad]
+
+
+class Trial(Struct):
+    cameras: int
+    fps: float
+    seconds: float
+    dropped_share: float
+
+
+class Alternative(Struct):
+    """All but the estimate are measured, on the clip played flat out."""
+
+    option: str
+    change: str  # as a user would write it
+    speed_up: float | None = None
+    estimated_cameras: int | None = None
+    inferred_share: float | None = None
+    tracks: int | None = None
+    agreement: float | None = None  # IDF1, with the tracks as they are for the truth
+    note: str | None = None  # why there are no figures
+
+
+class Sizing(Struct):
+    at_least: bool  # whether no higher count was tried
+    estimated_cameras: int  # with no change, as the alternatives' are reckoned
+    fps: float | None
+    motion: bool
+    recoded: bool  # whether the clip had to be made H.264
+    trials: list[Trial]
+    frames: int  # of the clip, on which the alternatives were tried
+    inferred_share: float
+    tracks: int
+    alternatives: list[Alternative]
+
+
 class Figures(Conditions, kw_only=True):
     settings: Settings
     frames: int
@@ -174,6 +230,13 @@ class Figures(Conditions, kw_only=True):
     advice: list[str] = []
     budget: Budget | None = None
     comparison: Comparison | None = None
+    cameras: int | None = None  # how many this machine carries, if that was asked
+    sizing: Sizing | None = None
+    service: ServiceLoad | None = None
+
+    @property
+    def falls_behind(self) -> bool:
+        return self.dropped >= MOST_DROPPED * self.captured if self.service else self.dropped > 0
 
     def share(self, stage: str) -> float:
         """Of the stages' medians together."""

@@ -4,7 +4,7 @@ import itertools
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from contextvars import Context, copy_context
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
@@ -48,25 +48,30 @@ class Rate(NamedTuple):
         return self.frames / (self.end_s - self.start_s)
 
 
-class _RecordingBackend:
+class RecordingBackend:
     """Stands before a backend. While `traced`, each submission gets a recorder of its own."""
 
-    def __init__(self, inner: Backend) -> None:
+    def __init__(
+        self, inner: Backend, around: Callable[[], AbstractContextManager[None]] = nullcontext
+    ) -> None:
+        """Each call runs within `around()`."""
         self.traced, self.last_spans = False, list[Span]()  # of the submission collected last
-        self._inner = inner
+        self._inner, self._around = inner, around
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._inner, name)
 
     def submit(self, frames: Sequence[Frame], settings: Settings) -> Pending:
         context = self._context()
-        return _RecordingPending(self, context, context.run(self._inner.submit, frames, settings))
+        with self._around():
+            return _RecordingPending(self, context, context.run(self._inner.submit, frames, settings))
 
     def detect(self, frames: Sequence[Frame], settings: Settings) -> list[Detections]:
         return self.collect_in(self._context(), lambda: self._inner.detect(frames, settings))
 
     def collect_in(self, context: Context, collect: Callable[[], list[Detections]]) -> list[Detections]:
-        found, recorder = context.run(collect), context[listening]
+        with self._around():
+            found, recorder = context.run(collect), context[listening]
         self.last_spans = recorder.spans if recorder else []
         return found
 
@@ -78,7 +83,7 @@ class _RecordingBackend:
 
 @dataclass
 class _RecordingPending:
-    backend: _RecordingBackend
+    backend: RecordingBackend
     context: Context
     inner: Pending
 
@@ -93,7 +98,7 @@ class Passes:
         self, backend: Backend, settings: Settings, workload: Workload, on_frame: Callable[[], object]
     ) -> None:
         self._backend, self._settings, self._workload = backend, settings, workload
-        self._recording, self._on_frame = _RecordingBackend(backend), on_frame
+        self._recording, self._on_frame = RecordingBackend(backend), on_frame
         self._feeds: list[Feed] = []
         # Each GPU slot captures its graph once the engine has run plainly.
         self._warm_up = max(8, 2 * backend.depth)
@@ -140,7 +145,7 @@ class Passes:
                 break
         timings, start_s, dropped = [], time.monotonic(), self._dropped()
         for result in itertools.islice(results, count):
-            timings.append(_frame_timing(result, self._recording.last_spans))
+            timings.append(frame_timing(result, self._recording.last_spans))
             self.last_frame = result.frame
             self._on_frame()
         dropped = self._dropped() - dropped
@@ -167,7 +172,7 @@ class Passes:
         return sum(feed.dropped for feed in self._feeds)
 
 
-def _frame_timing(result: Result, backend_spans: list[Span]) -> FrameTiming:
+def frame_timing(result: Result, backend_spans: list[Span]) -> FrameTiming:
     frame, end_s = result.frame, time.monotonic()
     arrived_s = end_s - result.age_ms / 1000
     captured_s = arrived_s - (frame.decode_s or 0)

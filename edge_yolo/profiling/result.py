@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from edge_yolo.core.tracing import Span
-from edge_yolo.profiling import summary
+from edge_yolo.profiling import service_summary, summary
 from edge_yolo.profiling.figures import Figures, Times
 from edge_yolo.profiling.passes import FrameTiming
 from edge_yolo.profiling.sensors import Reading
@@ -48,6 +48,7 @@ class Profile:
             figures=figures,
             model_name=Path(figures.model).name,
             summary=summary,
+            tables=service_summary.tables(figures),
             layers=summary.slowest_layers(figures, _LAYERS),
             charts=_latency_charts(self) + _sensor_charts(self),
         )

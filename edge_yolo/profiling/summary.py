@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 
 from edge_yolo.core.options import Options
+from edge_yolo.profiling import service_summary
 from edge_yolo.profiling.figures import Figures, Hardware, Layer
 
 
 def conditions(figures: Figures) -> str:
     shown, hidden = figures.sources[:3], len(figures.sources[3:])
     sources = ", ".join(shown) + (f" and {hidden} more" if hidden else "")
-    cameras = f", from each of {figures.cameras} cameras" if (figures.cameras or 0) > 1 else ""
-    cameras = ", from one camera" if figures.cameras == 1 else cameras
+    cameras = f", from each of {figures.camera_count} cameras" if (figures.camera_count or 0) > 1 else ""
+    cameras = ", from one camera" if figures.camera_count == 1 else cameras
     return (
         f"{figures.frames} frame{'s' * (figures.frames > 1)} of {sources} at {figures.frame_size}, with "
         f"{figures.detections_per_frame:g} detections a frame. Pace: {figures.pace}{cameras}."
@@ -25,14 +26,19 @@ def verdict(figures: Figures) -> list[str]:
         outcome = "met" if budget.met else "MISSED"
         outcome += ", but only by the frames that were not dropped" if budget.met and figures.dropped else ""
         lines = [f"The budget is {outcome}: p99 is {total.p99_ms:.3f} ms, of {budget.p99_ms:g} ms allowed."]
-    if figures.dropped:
+    if figures.falls_behind:
         offered_fps = figures.throughput_fps * figures.captured / figures.frames
         lines.insert(
             bool(budget),
             f"It does not keep up: {figures.dropped / figures.captured:.1%} of the frames were dropped. "
             f"{offered_fps:.1f} arrived each second, and {figures.throughput_fps:.1f} were processed.",
         )
-    lines.append(f"The bottleneck is {bottleneck(figures)}.")
+    if figures.service:
+        lines += service_summary.verdict(figures, figures.service)
+    else:
+        lines.append(f"The bottleneck is {bottleneck(figures)}.")
+    if figures.sizing:
+        lines.insert(bool(budget), service_summary.carried(figures, figures.sizing))
     if comparison:
         change = signed(comparison.stages.get("total", {}).get("p50_ms")) or "an unknown amount"
         lines.append(f"Since the earlier profile, the median has changed by {change}.")
@@ -49,7 +55,7 @@ def facts(figures: Figures) -> dict[str, str]:
     change = figures.comparison and f" ({signed(figures.comparison.throughput_fps)})"
     paced = (
         ", which is all that arrived and not the most possible"
-        if figures.cameras and not figures.dropped
+        if figures.camera_count and not figures.dropped
         else ""
     )
     found = {
@@ -145,16 +151,18 @@ _FOR_THROTTLING = {
 
 def advice(figures: Figures, options: Options, on_gpu: bool) -> list[str]:
     """For the bottleneck first."""
-    lines: list[str] = []
+    lines = service_summary.advice(figures.service) if figures.service else []
     for stage in sorted(figures.stages.keys() - {"total"}, key=figures.share, reverse=True):
+        if stage == "queue" and figures.service and not figures.falls_behind:
+            continue  # cameras take turns
         if stage == figures.bottleneck or figures.share(stage) >= _WORTH_A_WORD:
             lines += _for_network(options, on_gpu) if stage == "network" else [_FOR_STAGE[stage]]
-    if figures.dropped:
+    if figures.falls_behind:
         lines.append(
             f"{figures.dropped} of {figures.captured} frames were dropped. Lower the frame rate to under "
             f"{figures.throughput_fps:.3g} a second in all, or make the slowest stage faster."
         )
-        if on_gpu and (figures.cameras or 0) > 1 and figures.setup and figures.setup.batch == 1:
+        if on_gpu and (figures.camera_count or 0) > 1 and figures.setup and figures.setup.batch == 1:
             lines.append("--batch lets several cameras share one run of the network.")
     if figures.hardware:
         lines += _for_hardware(figures.hardware, on_gpu)

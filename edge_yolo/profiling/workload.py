@@ -15,6 +15,7 @@ from edge_yolo.core.frame import Frame
 from edge_yolo.core.spec import Size
 from edge_yolo.media import scene
 from edge_yolo.media.cameras.camera import is_live
+from edge_yolo.media.sampling import Sampler
 from edge_yolo.media.sources import OnError, Source, expand, frames, outline, report_or_raise
 from edge_yolo.streaming.camera_feed import camera_feeds
 from edge_yolo.streaming.feeds import Feed
@@ -30,6 +31,7 @@ class Workload:
         given = list(sources) if isinstance(sources, list | tuple) else [] if sources is None else [sources]
         named = [source for source in given if _is_name(source)]
         self._on_error, self._reported = on_error, set[Source]()
+        self.sampler = Sampler()  # its `on_gpu` has videos decoded as `detect` would
         self.cameras = camera_feeds(filter(is_live, named))
         self.files = expand([source for source in named if not is_live(source)], on_error)
         self._held = [
@@ -39,6 +41,7 @@ class Workload:
         ]
         self.names = [feed.name for feed in self.cameras] + [str(name) for name in named if not is_live(name)]
         self.names += ["frames in memory"] if self._held else []
+        self._is_built_in = not given
         if not given:
             self._held = [frame for frame, _ in scene.scene_frames(count=_SCENE_FRAMES, size=_SCENE_SIZE)]
             self.names = ["the built-in scene"]
@@ -56,6 +59,16 @@ class Workload:
         outlines = [found for found in map(outline, self.files) if found.frame_count != 0]
         recorded = [found.size for found in outlines] + [frame.size for frame in self._held]
         return recorded + [feed.camera.size for feed in self.cameras]
+
+    def only_clip(self) -> Source:
+        """To be played as cameras. With no source, the built-in one."""
+        if self._is_built_in:
+            return Source("demo://", "demo")
+        if self.cameras or self._held or [file.kind for file in self.files] not in (["video"], ["demo"]):
+            raise InputError(
+                "cameras needs one video file to play. Record a minute of a camera, and name that."
+            )
+        return self.files[0]
 
     def recorded(self) -> Generator[Frame, None, None]:
         """Every recording in turn."""
@@ -78,7 +91,7 @@ class Workload:
             yield from held
             any_read, asked_s = False, time.monotonic()
             for file in files:
-                with closing(frames([file], partial(self._report_once, file))) as read:
+                with closing(frames([file], partial(self._report_once, file), None, self.sampler)) as read:
                     for frame in read:
                         yield replace(frame, decode_s=time.monotonic() - asked_s)
                         any_read, asked_s = True, time.monotonic()

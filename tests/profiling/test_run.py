@@ -223,6 +223,6 @@ def test_each_paced_video_is_a_camera_and_the_images_are_one_more(tmp_path, monk
     result = on_cpu(tmp_path, pace=50, frames=20, budget_p99=1e9, on_error=errors.append)
     # Five cameras offer 250 frames a second to a detector that can take 100 at most.
     assert {timing.source for timing in result.untraced} > set(map(str, clips))
-    assert (result.figures.cameras, len(errors)) == (5, 1)
+    assert (result.figures.camera_count, len(errors)) == (5, 1)
     assert result.figures.dropped > 0
     assert "only by the frames that were not dropped" in summary.verdict(result.figures)[0]

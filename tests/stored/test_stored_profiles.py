@@ -25,7 +25,7 @@ def test_every_condition_and_time_is_read(version):
 
 def test_format_1_is_said_to_lack_the_input_size():
     _, comparison, result = compared_with("v1")
-    assert {"imgsz", "precision", "cameras"} <= set(comparison["unrecorded"])
+    assert {"imgsz", "precision", "camera count"} <= set(comparison["unrecorded"])
     assert "did not record" in result.to_html()
 
 
