@@ -79,7 +79,7 @@ def published(video, fps, count, folder):
         yield urls
 
 
-def dropped_under_run(arguments, cameras, folder):
+def dropped_under_run(arguments, cameras, seconds, folder):
     """The share of the frames sent that gave no line, from when every camera had been up for a moment."""
     results = Path(folder, f"{cameras}.jsonl")
     with published(arguments.clip, arguments.pace, cameras, folder) as urls:
@@ -94,11 +94,11 @@ def dropped_under_run(arguments, cameras, folder):
         with closing(Product(folder, "run", "pipeline.yaml")) as run:
             until(lambda: run.log.count(" is up") >= cameras, lambda: f"Every camera, after {run.log!r},")
             start_s = time.time() + SETTLE_S
-            time.sleep(SETTLE_S + arguments.seconds + 1)
+            time.sleep(SETTLE_S + seconds + 1)
             run.stop()
     with results.open() as lines:
-        used = sum(0 <= json.loads(line)["timestamp"] - start_s < arguments.seconds for line in lines)
-    return max(1 - used / (cameras * arguments.pace * arguments.seconds), 0)
+        used = sum(0 <= json.loads(line)["timestamp"] - start_s < seconds for line in lines)
+    return max(1 - used / (cameras * arguments.pace * seconds), 0)
 
 
 def count(arguments, folder):
@@ -114,9 +114,7 @@ def count(arguments, folder):
         (math.ceil(1.5 * cameras), arguments.overload_seconds),
     ):
         if number:
-            share = dropped_under_run(
-                argparse.Namespace(**vars(arguments) | {"seconds": seconds}), number, folder
-            )
+            share = dropped_under_run(arguments, number, seconds, folder)
             print(f"| {number} | {seconds:g} | {share:.2%} |", flush=True)
 
 
@@ -159,8 +157,8 @@ def skipping(arguments, folder):
 
     def row(name, seconds, found):
         idf1, switches, wrong = scored({at: found[at] for at in found if at < len(truth)}, truth, size)
-        cells = f"{len(found)} | {seconds:.2f} | {seconds / ours_s:.1f} | {idf1:.3f} | {switches:.0f} | {wrong:.1%}"
-        print(f"| {name} | {cells} |", flush=True)
+        speed = f"{len(found)} | {seconds:.2f} | {seconds / ours_s:.1f}"
+        print(f"| {name} | {speed} | {idf1:.3f} | {switches:.0f} | {wrong:.1%} |", flush=True)
 
     print(
         "| | Frames used | Seconds | Times edge-yolo's | IDF1 | Id switches | Counting error |\n"

@@ -21,7 +21,7 @@ HEADROOM = 1.1
 # A trial that drops nothing ends at the first of these, and any other by the second.
 SHORT_TRIAL_S, LONG_TRIAL_S = 6.0, 15.0
 
-_STRIDE = 1.15
+_STRIDE, _LONGEST_STRIDE = 1.15, 4.0
 _CLOSE_ENOUGH = 1.05
 
 
@@ -35,7 +35,7 @@ def most_that_hold(holds: Callable[[int], bool], guess: int, limit: int) -> int:
             count = math.floor(held * stride)
         else:
             count = (held + failed) // 2 if held else math.ceil(failed / stride)
-        stride **= 2
+        stride = min(stride**2, _LONGEST_STRIDE)
     return held
 
 

@@ -45,7 +45,7 @@ def test_the_search_ends_near_the_truth_in_few_trials(guess):
         tried = []
         found = sizing.most_that_hold(lambda n, t=truth, at=tried: at.append(n) or n <= t, guess, 128)
         assert min(truth, 128) / 1.05 <= found <= truth
-        assert len(tried) == len(set(tried)) <= (3 if truth == guess < 20 else 12)
+        assert len(tried) == len(set(tried)) <= (3 if truth == guess < 20 else 13)
         assert found in tried or not found
     assert sizing.most_that_hold(pytest.fail, guess, 0) == 0
 
@@ -89,22 +89,21 @@ def test_jetsons_pipeline_reads_a_played_clip(rig, board):  # noqa: F811
 
 
 def test_auto_finds_what_a_detector_of_known_cost_carries(still, monkeypatch):
-    """Three cameras at 2 fps would need 1.14 s of it each second, and two need 0.76 s."""
+    """One camera at 4 fps needs 0.64 s of it each second, and two would need 1.28 s."""
     real, alone = CpuBackend._run, threading.Lock()
 
     def slow(*arguments, **keywords):
         with alone:
-            time.sleep(0.19)
+            time.sleep(0.16)
         return real(*arguments, **keywords)
 
     model, clip = still
     monkeypatch.setattr(CpuBackend, "_run", slow)
-    monkeypatch.setattr(sizing, "SHORT_TRIAL_S", 5)
-    monkeypatch.setattr(sizing, "LONG_TRIAL_S", 5)
+    monkeypatch.setattr(sizing, "SHORT_TRIAL_S", 1.5)
     save_clip(clip, picture((0, 2, 1)), range(0, 400, 100))
-    figures = edge_yolo.profile(model, clip, cameras="auto", pace=2, duration=1, backend="cpu").figures
-    assert (figures.cameras, figures.camera_count, figures.sizing.at_least) == (2, 2, False)
-    assert any(at.cameras == 3 and at.dropped_share > 0.01 for at in figures.sizing.trials)
+    figures = edge_yolo.profile(model, clip, cameras="auto", pace=4, duration=1, backend="cpu").figures
+    assert (figures.cameras, figures.camera_count, figures.sizing.at_least) == (1, 1, False)
+    assert any(at.cameras == 2 and at.dropped_share > 0.01 for at in figures.sizing.trials)
 
 
 def test_a_count_that_holds_is_reported_with_what_each_change_buys(edge_yolo, still, tmp_path):
@@ -134,7 +133,7 @@ def test_frames_that_the_decoder_never_reaches_count_as_dropped(still, monkeypat
 
 def test_on_a_gpu_clips_are_decoded_there(simulated_gpu, nvdec, tmp_path):  # noqa: F811
     nvdec()
-    clip = save_numbered(tmp_path / "a.mp4", count=20)
+    clip = save_numbered(tmp_path / "a.mp4", count=10)
     gpu = {"backend": "tensorrt", "precision": "fp32"}
     assert (
         "upload"
