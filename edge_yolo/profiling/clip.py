@@ -9,7 +9,7 @@ import av
 
 from edge_yolo.core.spec import Size
 from edge_yolo.media.bitstream import CODECS, Bitstream
-from edge_yolo.media.decoded import ANY_METADATA, is_plain
+from edge_yolo.media.decoded import is_plain, open_input
 from edge_yolo.media.encoding.codec import TICKS_PER_SECOND, TIME_BASE
 from edge_yolo.media.encoding.encoder import Encoder
 from edge_yolo.media.sources import Source, frames
@@ -61,7 +61,7 @@ class Clip(NamedTuple):
 
 def _as_stored(source: Source) -> tuple[str, list[Picture]] | None:
     """None for a video that no camera would send, or that does not say in which order it is shown."""
-    with av.open(f"file:{source.name}", "r", **ANY_METADATA) as file:
+    with open_input(Path(source.name)) as file:
         stream = file.streams.best("video")
         assert isinstance(stream, av.VideoStream)
         codec, extradata = stream.codec_context.name, stream.codec_context.extradata
