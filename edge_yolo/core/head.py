@@ -194,11 +194,16 @@ class HeadSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     bins: int = 1  # above 1, each distance is the mean of a softmax over this many adjacent channels
     tree: WordTree | None = None
     extra: Extra | None = None
-    queries: bool = False  # a DETR's: the network picks and orders its boxes, so rounding moves them about
+    queries: bool = False  # a DETR's boxes, which the network itself picks from its grids
 
     @property
     def task(self) -> Task:
         return self.extra.rule.task if self.extra else "detect"
+
+    @property
+    def rows_move(self) -> bool:
+        """Whether the least rounding can reorder the outputs' rows, as it does queries and finished boxes."""
+        return self.queries or self.score_rule is ScoreRule.LABELLED
 
     @property
     def prototypes(self) -> Prototypes | None:

@@ -8,7 +8,6 @@ from onnx.helper import make_node
 from edge_yolo.backends.cpu.late_branches import with_late_branches
 from edge_yolo.backends.cpu.network import CpuNetwork
 from edge_yolo.backends.cpu.plan import CpuPlan
-from edge_yolo.core.head import ScoreRule
 from edge_yolo.core.log import log
 from edge_yolo.core.spec import ModelSpec
 from edge_yolo.models.model import Model
@@ -41,13 +40,10 @@ def _rearranged(model: Model) -> CpuPlan:
     rounded = {onnx.TensorProto.FLOAT16, onnx.TensorProto.INT8, onnx.TensorProto.UINT8}
     if rounded.isdisjoint(tensor.data_type for tensor in network.initializers.values()):
         network = without_splits(network)
-        constants: Arrays = {}
-        nodes = [
-            new
-            for node in network.nodes
-            for new in _convolution_before_upsampling(network, node, constants) or [node]
-        ]
-        network = network.rebuilt(nodes, constants=constants) if constants else network
+        for rewrite in (_convolution_before_upsampling, _gain_and_bias_as_batch_norm):
+            constants: Arrays = {}
+            nodes = [new for node in network.nodes for new in rewrite(network, node, constants) or [node]]
+            network = network.rebuilt(nodes, constants=constants) if constants else network
     return with_late_branches(network, model.spec.head)
 
 
@@ -80,13 +76,13 @@ def _difference(plan: CpuPlan, plain: CpuPlan, spec: ModelSpec) -> str | None:
         spread = max(float(right.std(dtype=np.float64)), _LEAST_SPREAD)
         if name in late:
             right, found = (values.reshape(len(values), -1)[:, places[name]] for values in (right, found))
-        if not _error(found, right, head.score_rule is ScoreRule.LABELLED) <= _MOST_ERROR * spread:
+        if not _error(found, right, head.rows_move) <= _MOST_ERROR * spread:
             return f"its output {name!r} differs"
     return None
 
 
 def _error(found: Floats, right: Floats, any_order: bool) -> float:
-    """Finished rows change places at the least rounding, so they are compared in bulk."""
+    """Finished rows and queries change places at the least rounding, so they are compared in bulk."""
     if found.shape != right.shape:
         return np.inf
     if any_order:
@@ -133,6 +129,29 @@ def _convolution_before_upsampling(
         make_node("Conv", [concat.input[1], f"{result}:large", *conv.input[2:]], [f"{result}:b"]),
         make_node("Add", [f"{result}:b", f"{result}:upsampled"], [result]),
     ]
+
+
+def _gain_and_bias_as_batch_norm(
+    network: Network, add: onnx.NodeProto, constants: Arrays
+) -> list[onnx.NodeProto]:
+    """HGNet scales and shifts after each ReLU. As a Mul and an Add, that changes the memory layout twice."""
+    source, numbers, node = "", [], add
+    for kind in ("Add", "Mul"):
+        fixed = [values for name in node.input if (values := network.constant(name)) is not None]
+        if node.op_type != kind or len(fixed) != 1 or fixed[0].size != 1:
+            return []
+        numbers.append(fixed[0].item())
+        source = next(name for name in node.input if network.constant(name) is None)
+        if (node := network.producer.get(source, add)) is add:
+            return []
+    conv = network.producer.get(node.input[0]) if node.op_type == "Relu" else None
+    weights = network.initializers.get(conv.input[1]) if conv and conv.op_type == "Conv" else None
+    if weights is None or len(weights.dims) != 4:
+        return []
+    parts = zip(("gain", "bias", "mean", "variance"), (*numbers[::-1], 0, 1), strict=True)
+    named = {f"{add.output[0]}:{part}": np.full(weights.dims[0], value, np.float32) for part, value in parts}
+    constants |= named
+    return [make_node("BatchNormalization", [source, *named], add.output, epsilon=0.0)]
 
 
 def _float_parameters(network: Network, node: onnx.NodeProto) -> list[NDArray[np.float32]]:

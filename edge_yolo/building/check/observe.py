@@ -16,7 +16,7 @@ from edge_yolo.backends.gpu.engine.shape_profile import Profile
 from edge_yolo.core.detections import Detections
 from edge_yolo.core.errors import CheckError
 from edge_yolo.core.frame import Frame
-from edge_yolo.core.head import HeadSpec, ScoreRule
+from edge_yolo.core.head import HeadSpec
 from edge_yolo.core.masks import Masks
 from edge_yolo.core.settings import Settings
 from edge_yolo.core.spec import ModelSpec
@@ -113,8 +113,7 @@ def observation(found: Detections, heads: dict[str, bytes], floor: float) -> Obs
 
 def _sample(head: HeadSpec, outputs: Outputs) -> dict[str, bytes]:
     kinds: dict[str, list[NDArray[Any]]] = {}
-    # Finished rows and a DETR's queries change places at the least rounding, so only their boxes compare.
-    for level in () if head.queries or head.score_rule is ScoreRule.LABELLED else head.levels:
+    for level in () if head.rows_move else head.levels:
         for kind, field in level.fields.items():
             kinds.setdefault(kind, []).append(view(outputs, level, field, head.channels[kind]))
     if head.prototypes:

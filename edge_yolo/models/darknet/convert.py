@@ -14,6 +14,7 @@ from edge_yolo.models.darknet.fork import nms_notes, resize_rule
 from edge_yolo.models.darknet.heads import Head, Region
 from edge_yolo.models.darknet.network import Network
 from edge_yolo.models.darknet.tree import read_map, read_tree
+from edge_yolo.models.darknet.weights import header_version
 from edge_yolo.models.layouts.families import family_spec
 from edge_yolo.models.layouts.hints import Hints, apply_hints
 from edge_yolo.models.layouts.inputs import with_stated_normalisation
@@ -37,9 +38,9 @@ def convert(cfg: Path, weights: Path, hints: Hints, tree_map: Path | None = None
         )
     tree, node_labels = _read_word_tree(last, tree_map)
     names, names_notes = _choose_names(last, tree, node_labels, hints.names)
-    resize, resize_note = resize_rule(sections, hints.resize)
 
     proto, head = network.write(weights)
+    resize, resize_note = resize_rule(sections, hints.resize, header_version(weights))
     choices = [resize_note]
     if isinstance(last, Region) and last.score_rule is ScoreRule.SIGMOID:
         choices.append(

@@ -9,18 +9,21 @@ _ALEXEYAB_OPTIONS = ALEXEYAB_TRAINING_OPTIONS | {
     "blur", "cutmix", "ema_alpha", "gaussian_noise", "group_id", "letter_box", "mixup", "mosaic",
     "new_coords", "scale_x_y", "sgdr_cycle",
 }  # fmt: skip
+_ALEXEYAB_VERSION = 0, 2, 5  # in the header of the weights that it saves; pjreddie's ends in 0
 _ALEXEYAB_ACTIVATIONS = ("mish", "swish", "relu6")
 
 
-def resize_rule(sections: Sequence[Section], asked: Resize | None) -> tuple[Resize, str]:
+def resize_rule(
+    sections: Sequence[Section], asked: Resize | None, weights_version: tuple[int, ...] = ()
+) -> tuple[Resize, str]:
     """How frames are resized, and a sentence that says why."""
     if asked:
         return asked, f"Resize: {asked}, as asked."
-    rule, reason = _default_resize(sections)
+    rule, reason = _default_resize(sections, weights_version)
     return rule, f"Resize: {rule}, because {reason}. --resize overrides this."
 
 
-def _default_resize(sections: Sequence[Section]) -> tuple[Resize, str]:
+def _default_resize(sections: Sequence[Section], weights_version: tuple[int, ...]) -> tuple[Resize, str]:
     if sections[-1].kind == "detection":
         return "stretch", "Darknet always stretches for YOLOv1"
     if sections[0].flag("letter_box"):
@@ -29,6 +32,8 @@ def _default_resize(sections: Sequence[Section]) -> tuple[Resize, str]:
         for key, value in section.options.items():
             if key in _ALEXEYAB_OPTIONS or (key == "activation" and value in _ALEXEYAB_ACTIVATIONS):
                 return "stretch", f"{key}={value} belongs to AlexeyAB's Darknet, which stretches by default"
+    if weights_version == _ALEXEYAB_VERSION:
+        return "stretch", "the weights were saved by AlexeyAB's Darknet, which stretches by default"
     return "letterbox", "the cfg has no option of AlexeyAB's Darknet, and pjreddie's letterboxes"
 
 

@@ -23,6 +23,12 @@ class Parameters(NamedTuple):
     transposed: bool  # the earliest files store a [connected] matrix as inputs x outputs
 
 
+def header_version(path: Path) -> tuple[int, ...]:
+    """Of a file that `read_weights` has accepted."""
+    with path.open("rb") as file:
+        return _VERSION.unpack(file.read(_VERSION.size))
+
+
 def read_weights(path: Path, needs: Sequence[tuple[Section, int]]) -> list[Parameters]:
     """Split the file by each section's number of floats. It must hold exactly their sum."""
     total = 4 * sum(count for _, count in needs)

@@ -17,6 +17,7 @@ Activated = Mapping[str, Sequence[bool]]
 Points = tuple[int, int]  # how many, and the values of each
 
 _USUAL_BINS = (1, 8, 16, 17)
+_FEWEST_BINS = 5  # with less, the channels are those of several anchors
 
 
 def raw_anchored_head(
@@ -99,7 +100,9 @@ def raw_branched_head(
     """For anchor-free branches; None if these are no such thing. `joined`: they come in a single output."""
     heads = [head for head in _readings(levels, size, points) if _suits(head, activated)]
     if not heads:
-        if points is None and len(levels[0]) == 3:
+        widths = [grid.channels for grid in levels[0] if len(levels[0]) == 3 and points is None]
+        shapes = [(width // values, values) for width in widths for values in (2, 3) if width % values == 0]
+        if any(_suits(head, activated) for shape in shapes for head in _readings(levels, size, shape)):
             raise ModelError(
                 f"{origin}: its outputs are raw heads with a third branch. If that holds keypoints, give "
                 "their number in a --spec file, as in 'kpt_shape: [17, 3]'. If not, export it with its tail."
@@ -147,7 +150,7 @@ def _readings(levels: Sequence[Sequence[Grid]], size: Size, points: Points | Non
 def _suits(head: HeadSpec, activated: Activated) -> bool:
     """Boxes never go through a sigmoid, and if anything does, the classes do."""
     any_is = any(map(any, activated.values()))
-    return all(
+    return not 1 < head.bins < _FEWEST_BINS and all(
         activated[field.tensor][field.offset // level.cells] == expected
         for level in head.levels
         for field, expected in ((level.box, False), (level.classes, any_is))

@@ -46,6 +46,13 @@ def _faults(spec: ModelSpec, probes: Sequence[Outputs], assumed: bool) -> Iterat
     if len(sides) and (sides < 0).any(axis=1).mean() > 0.5:
         yield f"{as_read} give boxes that are inside out, so the spec is wrong. {_FROM_THE_EXPORT}"
 
+    if head.score_rule is ScoreRule.PRODUCT and head.box_rule.is_decoded:
+        everywhere = np.median(classes * objectness if objectness.size else classes, axis=0) > 0.9
+        if everywhere.any() and classes.max() <= 1:
+            yield (
+                f"this is not a YOLO detector that edge-yolo knows: its class {everywhere.argmax()} is "
+                "found in nearly every box of an empty picture, as a class for the background would be."
+            )
     if head.score_rule is ScoreRule.LABELLED:
         if (classes % 1).any() or objectness.max() > 1:
             yield f"{as_read} do not hold a score and then a class after each box. {_FROM_THE_EXPORT}"

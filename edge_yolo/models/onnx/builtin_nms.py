@@ -56,6 +56,12 @@ def split_selection(network: Network, at_best_class: bool = False) -> BuiltInSel
     has_queries = any(node.op_type == "TopK" and convolved.isdisjoint(node.output) for node in inner)
     pickers = [node for node in pickers if inside.isdisjoint(node.output)]
     reducers = [node for node in network.nodes if node.op_type in ("ArgMax", "ReduceMax") and at_best_class]
+    if any(
+        _is_altered(network, node.output[0])
+        for node in reducers
+        if node.op_type == "ReduceMax" and node.output[0] not in inside
+    ):
+        reducers = []
     starts = [
         name for node in (*pickers, *reducers) for name in node.output if name in network.pixel_dependent
     ]
@@ -74,6 +80,18 @@ def split_selection(network: Network, at_best_class: bool = False) -> BuiltInSel
         if name not in picked and name in network.pixel_dependent
     ]
     return _selection(network, pickers, picked, frontier)._replace(has_queries=has_queries)
+
+
+def _is_altered(network: Network, best: str) -> bool:
+    """Whether arithmetic follows on each box's best score, other than its product with an objectness."""
+    for node in network.consumers[best]:
+        by_objectness = node.op_type == "Mul" and network.pixel_dependent.issuperset(node.input)
+        if by_objectness or node.op_type in ("Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"):
+            if _is_altered(network, node.output[0]):
+                return True
+        elif node.op_type in ("Add", "Div", "Exp", "Mul", "Pow", "Sqrt", "Sub"):
+            return True
+    return False
 
 
 def _selection(

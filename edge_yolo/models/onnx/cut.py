@@ -114,7 +114,8 @@ def _read_head(source: Source, heads: Heads, size: Size) -> _Read | None:
     points = stated_points(source.metadata, hints, path)
     branches = levels if hints.anchors else [split_by_activation(level, activated) for level in levels]
     found = raw_branched_head(branches, size, hints, points, activated, len(dense.outputs) == 1, path)
-    if found is None and all(len(level) == 1 and level[0].channels > 5 for level in levels):
+    coarse = levels[-1][0].stride_xy(size)[0] >= 8  # a finer map alone is a segmentation
+    if found is None and coarse and all(len(level) == 1 and level[0].channels > 5 for level in levels):
         found = raw_anchored_head([level[0] for level in levels], size, hints, points, activated, path)
     if found is None:
         return None

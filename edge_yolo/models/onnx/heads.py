@@ -7,9 +7,8 @@ import onnx
 
 from edge_yolo.core.spec import Size
 from edge_yolo.models.layouts.grids import Grid, stride_of
-from edge_yolo.models.onnx.network import Network, Shape
+from edge_yolo.models.onnx.network import CONVOLUTIONS, Network, Shape
 
-_CONVOLUTIONS = ("Conv", "ConvInteger", "ConvTranspose")
 # What quantisers and unfused exports leave between a convolution and its real result.
 _FINISHING_OPS = (
     "Add",
@@ -24,7 +23,7 @@ _FINISHING_OPS = (
 
 def feature_maps(network: Network, shapes: Mapping[str, Shape], size: Size) -> dict[str, int]:
     """The output of each convolution that is a grid over the picture, with its stride."""
-    results = (node.output[0] for node in network.nodes if node.op_type in _CONVOLUTIONS)
+    results = (node.output[0] for node in network.nodes if node.op_type in CONVOLUTIONS)
     return {
         name: stride
         for name in results

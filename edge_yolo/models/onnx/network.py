@@ -15,8 +15,8 @@ from edge_yolo.models.onnx.session import open_session, runtime_errors
 Arrays = dict[str, NDArray[Any]]
 Shape = tuple[int, ...]
 
-CONVOLUTIONS = ("Conv", "ConvInteger", "ConvTranspose", "QLinearConv")
-_PRODUCTS = (*CONVOLUTIONS, "Einsum", "Gemm", "MatMul", "MatMulInteger", "QLinearMatMul")
+CONVOLUTIONS = ("Conv", "ConvInteger", "ConvTranspose")
+_PRODUCTS = (*CONVOLUTIONS, "Einsum", "Gemm", "MatMul", "MatMulInteger", "QLinearConv", "QLinearMatMul")
 _MOST_FIXED_WEIGHTS = 64  # decoding has small products of its own, such as the mean over DFL bins
 
 
@@ -74,6 +74,9 @@ class Network:
         return declared_dims(self.proto.graph.input[0])
 
     def constant(self, name: str) -> NDArray[Any] | None:
+        """An initializer, also behind the Identity with which PyTorch shares equal ones."""
+        while name in self.producer and self.producer[name].op_type == "Identity":
+            name = self.producer[name].input[0]
         return onnx.numpy_helper.to_array(self.initializers[name]) if name in self.initializers else None
 
     def evaluated(self, name: str) -> NDArray[Any]:

@@ -127,7 +127,7 @@ def _is_layer(network: Network, node: onnx.NodeProto) -> bool:
     if node.op_type not in CONVOLUTIONS:
         return node.output[0] in network.learned
     weights = network.initializers.get(node.input[1])
-    return not (weights and weights.dims[0] <= 3 and set(weights.dims[2:]) == {1})
+    return not (weights and set(weights.dims[2:]) == {1} and weights.dims[0] <= 3)
 
 
 def _first_layers(network: Network) -> list[onnx.NodeProto]:

@@ -15,6 +15,8 @@ from edge_yolo.core.errors import ModelError
 from edge_yolo.core.log import log
 from edge_yolo.models.onnx.onnx_runtime import load_onnxruntime
 
+_SLOWER_FUSED = ["SkipLayerNormFusion"]  # its CPU kernel takes longer than the Add and the norm apart
+
 
 class RunError(ModelError):
     """ONNX Runtime refused to load or run a graph."""
@@ -52,10 +54,10 @@ def open_session(
     )
     with runtime_errors():
         try:
-            return load()
+            return load(disabled_optimizers=_SLOWER_FUSED)
         except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
             # On Arm it turns FP16 pools channels-last, even at opsets for which it then has no kernel.
-            return load(disabled_optimizers=["NhwcTransformer"])
+            return load(disabled_optimizers=[*_SLOWER_FUSED, "NhwcTransformer"])
 
 
 def _default_threads() -> int:

@@ -4,12 +4,14 @@ import numpy as np
 import onnx
 import pytest
 
+from edge_yolo import Detector
 from edge_yolo.backends.cpu.network import CpuNetwork
 from edge_yolo.backends.cpu.rewrites import plan_for_cpu
 from edge_yolo.models.layouts.hints import Hints
 from edge_yolo.models.onnx.network import Network
 from edge_yolo.models.prepare import prepare
 from edge_yolo.ops.boxes import decode_boxes
+from tests.export_forms import FRAME, assert_finds, reworked, v8_pairs
 from tests.exports import save_export
 from tests.real_data import real
 
@@ -39,3 +41,13 @@ def test_splits_after_convolutions_are_gone():
     dense = onnx.load_model_from_string(plan_for_cpu(model).dense)
     splits = [sum(node.op_type == "Split" for node in proto.graph.node) for proto in (model.proto, dense)]
     assert splits == [8, 0]
+
+
+def test_a_gain_and_bias_after_a_relu_become_one_layer(tmp_path):
+    def stem(g, x):
+        return g.op("Add", g.op("Mul", [1.5], g.op("Relu", g.conv(x, 3, 3, 3))), [-0.25])
+
+    path = reworked(save_export(tmp_path / "plain.onnx"), tmp_path / "m.onnx", stem)
+    assert b"BatchNormalization" in plan_for_cpu(prepare(path, Hints()).model()).dense
+    with Detector(path, backend="cpu") as detector:
+        assert_finds(detector, v8_pairs(path, FRAME[..., ::-1] / 255))

@@ -1,6 +1,7 @@
 """The command, the files beside a cfg, and the defaults that a cfg implies."""
 
 import shutil
+import struct
 import subprocess
 import sys
 
@@ -155,3 +156,11 @@ def test_missing_weights_name_the_way_out(tmp_path):
 def test_finding_the_files_imports_no_onnx():
     code = "import sys; from edge_yolo.models.darknet import files, fork; sys.exit('onnx' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_stock_cfg_whose_weights_alexeyabs_darknet_saved_is_stretched(tmp_path):
+    cfg = models.write("v3", tmp_path)
+    weights = cfg.with_suffix(".weights")
+    assert convert(cfg, weights, Hints()).spec.input.resize == "letterbox"
+    weights.write_bytes(struct.pack("<3i", 0, 2, 5) + weights.read_bytes()[12:])
+    assert convert(cfg, weights, Hints()).spec.input.resize == "stretch"

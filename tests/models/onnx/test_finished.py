@@ -146,6 +146,23 @@ def test_the_values_win_over_a_layout_that_would_turn_boxes_inside_out(tmp_path)
         assert_finds(detector, detr_pairs(tmp_path))
 
 
+def test_a_class_for_the_background_is_not_reported_as_objects(tmp_path):
+    def with_background(g, p):
+        rare = g.op("Mul", p.best, 0.05)
+        return [g.join([g.op("Sub", 1.0, rare), rare], 2), p.corners]
+
+    with pytest.raises(InputError, match="class 0 is found in nearly every box"):
+        prepare(in_form(tmp_path, with_background)[0], Hints())
+
+
+def test_scores_that_change_after_the_best_class_is_taken_are_read_as_changed(tmp_path):
+    path, _ = in_form(tmp_path, lambda g, p: [g.join([p.corners, g.op("Sqrt", p.best), p.label], 2)])
+    (table,) = run_file(path, planes(RGB))[0]
+    table[:, :4] = table[:, :4].clip(0, EXTENT)
+    with Detector(path, backend="cpu", names=["a", "b", "c"]) as detector:
+        assert_finds(detector, table[table[:, 4] > 0.2])
+
+
 def test_logits_of_a_softmax_are_not_taken_for_sigmoids(tmp_path):
     with pytest.raises(InputError, match="not a YOLO detector"):
         prepare(save_detr(tmp_path / "m.onnx", "softmax"), Hints())
