@@ -3,6 +3,7 @@
 import difflib
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -140,11 +141,17 @@ def _read_spec_file(path: Path) -> Hints:
         if meant or "nc" not in document:  # a trainer's YAML has keys of its own
             advice = f"Did you mean {meant[0]!r}?" if meant else f"The keys are {', '.join(keys)}."
             raise InputError(f"{path}: {key!r} is not a key of a spec. {advice}")
-    if "family" in known and str(known["family"]) not in FAMILIES:
+    for key in known.keys() & {"family", "task", "resize", "channels", "layout"}:
+        known[key] = str(known[key]).lower().replace("grey", "gray")
+    if "family" in known and known["family"] not in FAMILIES:
         raise InputError(f"{path}: the family is {known['family']!r}; use one of {', '.join(FAMILIES)}.")
     for key in ("mean", "std"):
-        if isinstance(known.get(key), int | float | str):
-            known[key] = [known[key]]
+        if isinstance(known.get(key), int | float | str):  # one number, or a tuple copied from Python
+            known[key] = [part.strip() for part in str(known[key]).strip("()").split(",")]
+    if isinstance(known.get("scale"), str):
+        with suppress(ValueError, ArithmeticError):  # as in 1/255; anything else is reported below
+            above, _, below = known["scale"].partition("/")
+            known["scale"] = float(above) / float(below)
 
     anchors = known.get("anchors")
     if isinstance(anchors, str) and anchors in ANCHOR_PRESETS:

@@ -18,6 +18,16 @@ def test_a_spec_saved_on_windows_reads_like_a_clean_one(tmp_path):
     assert hints_from(tmp_path, "\ufeff" + clean.replace("\n", " \r\n\r\n")) == hints
 
 
+def test_an_input_as_people_write_it(tmp_path):
+    clean = hints_from(
+        tmp_path, f"family: yolov8\nchannels: gray\nscale: {1 / 255}\nmean: [0.5, 0.4]\nstd: [2]"
+    )
+    assert (
+        hints_from(tmp_path, "family: YOLOv8\nchannels: Grey\nscale: 1/255\nmean: (0.5, 0.4)\nstd: 2")
+        == clean
+    )
+
+
 def test_names_that_yaml_would_read_as_other_things_stay_as_written(tmp_path):
     hints = hints_from(tmp_path, "names: [no, on, 010, 1.50, null]")
     assert hints.names == ("no", "on", "010", "1.50", "null")
