@@ -4,6 +4,7 @@ from importlib.resources import files
 import pytest
 import yaml
 
+from edge_yolo import build
 from edge_yolo.models.layouts.hints import Hints, gather_hints
 from edge_yolo.models.prepare import prepare
 from tests.exports import ANCHORS, save_export
@@ -50,3 +51,10 @@ def test_a_model_yaml(inspect):
     facts = json.loads(inspect(path, "--imgsz", "736x1280", "--json"))
     assert facts["boxes"] == sum(3 * (736 // stride) * (1280 // stride) for stride in facts["strides"])
     assert f"{facts['boxes']:,} boxes" in inspect(path, "--imgsz", "736x1280")
+
+
+def test_a_static_engine_shows_the_size_that_it_was_built_for(tmp_path, inspect, simulated_gpu):
+    engine = build(save_export(tmp_path / "m.onnx"), imgsz=256, fit="1920x1080")
+    facts = json.loads(inspect(engine, "--json"))
+    assert (facts["imgsz"], facts["boxes"]) == ("160x256", 20 * 32 + 10 * 16 + 5 * 8)
+    assert "Input: images float16 [1, 3, 160, 256]." in facts["evidence"]

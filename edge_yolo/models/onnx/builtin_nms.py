@@ -11,6 +11,7 @@ from edge_yolo.models.layouts.families import FAMILIES
 from edge_yolo.models.onnx.network import CONVOLUTIONS, Network, attributes, reads
 
 _PICKING_OPS = ("TopK", "NonZero", "Compress")
+_INDEXING_OPS = ("Compress", "Gather", "GatherElements", "GatherND", "Reshape", "Slice")
 
 
 class BuiltInSelection(NamedTuple):
@@ -158,8 +159,17 @@ def _labelled(network: Network) -> set[str]:
 
 
 def _ranks_best_class(network: Network, scores: str) -> bool:
-    makers = (network.producer.get(name) for name in network.upstream([scores], stops=network.learned))
-    return any(node is not None and node.op_type == "ReduceMax" for node in makers)
+    """Whether these are each box's best score. Some exports only pick boxes by that, and keep every class."""
+    wanted = {scores}
+    for node in reversed(network.nodes):
+        if wanted.isdisjoint(node.output) or node.output[0] in network.learned or node.op_type == "Shape":
+            continue
+        if node.op_type == "ReduceMax":
+            return True
+        if node.op_type == "GatherElements" and node.input[1] in _labelled(network):
+            return True
+        wanted.update(node.input[:1] if node.op_type in _INDEXING_OPS else node.input)
+    return False
 
 
 def _is_nms(node: onnx.NodeProto) -> bool:

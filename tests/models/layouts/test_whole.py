@@ -1,11 +1,14 @@
 """Outputs of networks that run whole. Each case plants one box by hand and expects it back."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
 from edge_yolo import ModelError
 from edge_yolo.models.layouts.families import ANCHOR_PRESETS, paired_anchors
 from edge_yolo.models.layouts.hints import Hints
+from edge_yolo.models.layouts.trial import try_head
 from edge_yolo.models.layouts.whole import spec_from_outputs
 from edge_yolo.ops.select import select
 
@@ -133,3 +136,12 @@ def test_v1_in_both_layouts(sqrt, extent):
 def test_what_stays_open_is_refused(shape, hints, metadata, message):
     with pytest.raises(ModelError, match=rf"x\.engine.*{message}"):
         spec_from_outputs((1, 3, 64, 96), {"o": (1, *shape)}, metadata, hints, "x.engine")
+
+
+@pytest.mark.parametrize(("last", "passes"), [(0.002, True), (0.1, False), (-0.1, False)])
+def test_an_angle_that_stays_small_does_not_pass_for_a_class(last, passes):
+    cells = [(x + s / 2, y + s / 2) for s in (8, 16, 32) for y in range(0, 64, s) for x in range(0, 96, s)]
+    outputs = {"o": np.array([(*cell, 20, 20, 0.001, 0.002, last) for cell in cells], np.float32).T.copy()}
+    spec = spec_from_outputs((1, 3, 64, 96), {"o": (1, 7, 126)}, {}, Hints(), "x.engine")
+    with nullcontext() if passes else pytest.raises(ModelError, match="'task:' and 'kpt_shape:'"):
+        try_head(spec, [outputs], "x.engine", assumed=True)

@@ -102,6 +102,16 @@ def test_an_nms_for_each_class_keeps_each_class_and_its_limit_is_for_each(tmp_pa
     )
 
 
+def test_a_top_k_by_best_score_does_not_make_the_nms_after_it_agnostic(tmp_path):
+    def shortlisted(g, p):
+        chosen = g.op("TopK", g.op("Reshape", p.best, [-1]), [200], outputs=2)[1]
+        boxes, scores = (g.op("Gather", x, chosen, axis=1) for x in (p.corners, p.scores))
+        return [boxes, g.op("NonMaxSuppression", boxes, g.turn(scores, 0, 2, 1), [50], [0.5], [0.3])]
+
+    defaults = prepare(in_form(tmp_path, shortlisted, "decoded")[0], Hints()).spec.defaults
+    assert (defaults.agnostic, defaults.multi_label, defaults.max_det) == (False, True, 150)
+
+
 def test_names_left_over_from_a_model_with_more_classes_are_ignored(tmp_path):
     def first_class(g, p):
         return [g.turn(g.join([p.centres, g.cut(p.scores, 0, 1, 2)], 2), 0, 2, 1)]
