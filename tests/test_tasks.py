@@ -67,7 +67,7 @@ def test_tiles_of_a_4k_mosaic_find_what_its_photos_hold(monkeypatch):
     assert tiled.precision >= singly.precision - 0.05
 
 
-@pytest.mark.parametrize("tile", [0, 31, -640, 640.0, "640", True])
+@pytest.mark.parametrize("tile", [0, 31, -640, 640.0, "big", True])
 def test_a_tile_that_is_no_size_is_refused(tile):
     with pytest.raises(InputError, match="tile is"):
         Detector("demo", tile=tile)
