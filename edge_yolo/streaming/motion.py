@@ -28,6 +28,7 @@ class Motion(Stage):
         self._region = region
         self._scene: object = None
         self._inferred_s = self._learned_s = 0.0
+        self._changed = False  # in the last frame
 
     def before(self, view: Frame) -> Frame | None:
         cells = view.thumbnail(_WIDTH)
@@ -36,8 +37,11 @@ class Motion(Stage):
             self._scene, self._learned_s = scene, view.time_s
             self._heeded = self._wanted = ~self._region.ignored((cells.shape[0], cells.shape[1]))
             self._recurrences = np.zeros(cells.shape, np.float32)
-        elif not self._has_changed(cells, view.time_s) and waited_s < LONGEST_SKIP_S - 1e-6:
-            return None
+        else:
+            # The frame after a change is seen too: what has just appeared gets its id at a second sighting.
+            follows_change, self._changed = self._changed, self._has_changed(cells, view.time_s)
+            if not (self._changed or follows_change) and waited_s < LONGEST_SKIP_S - 1e-6:
+                return None
         self._reference, self._inferred_s = cells, view.time_s
         return view
 
