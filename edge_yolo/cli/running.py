@@ -85,7 +85,9 @@ def _stopped_by_signals(pipeline: Pipeline) -> Iterator[list[int]]:
         received.append(number)
         pipeline.stop()
 
-    with _handling(on_signal, signal.SIGINT, signal.SIGTERM):
+    # A terminal that hangs up ends the run too, unless nohup or `run` has another use for that.
+    hangup = [signal.SIGHUP] if signal.getsignal(signal.SIGHUP) is signal.SIG_DFL else []
+    with _handling(on_signal, signal.SIGINT, signal.SIGTERM, *hangup):
         yield received
 
 

@@ -32,7 +32,11 @@ def _fit(value: Any) -> bool | tuple[int, int]:
 
 
 def _names(value: Any) -> str | tuple[str, ...]:
-    return os.fspath(value) if isinstance(value, str | os.PathLike) else tuple(map(str, value))
+    from edge_yolo.core.names import names_in_order
+
+    if isinstance(value, str | os.PathLike):
+        return os.fspath(value)
+    return names_in_order(value if isinstance(value, dict) else list(value), "names")
 
 
 _SIZE = Kind(_size, f"a size such as 640 or 384x640, with sides from 1 to {MAX_SIDE}", "N|HxW")

@@ -43,6 +43,7 @@ class _Queue:
     shared: Settings  # what its batches run with
     started: bool = False  # whether a frame has gone to the network, so that there is something to hold
     last: Detections | None = None
+    served_s: float = 0.0  # when it last gave a result
 
 
 class _Job(NamedTuple):
@@ -73,7 +74,7 @@ class Scheduler:
     def change(
         self, lanes: Sequence[Lane], batch: int | None = None, then: Callable[[], object] = lambda: None
     ) -> None:
-        """From any thread. Every later result comes from these lanes; a feed that stays loses no frame.
+        """From any thread. Every result asked for later comes from these lanes; a feed loses no frame.
 
         `batch` limits the backends' own. `then` is called once the earlier lanes are out of use.
         """
@@ -113,8 +114,10 @@ class Scheduler:
         started = {lane.feed for lane in self._lanes}
         earlier = {(lane.feed.name, type(stage)): stage for lane in self._lanes for stage in lane.stages}
         self._stop(list(started - {lane.feed for lane in lanes}), 0)
+        served_s = {queue.lane.feed: queue.served_s for queue in self._queues}
         self._lanes, self._batch, self._queues = lanes, batch, self._queues_of(lanes)
         for queue in self._queues:
+            queue.served_s = served_s.get(queue.lane.feed, 0.0)
             for stage in queue.lane.stages:
                 if replaced := earlier.get((queue.lane.feed.name, type(stage))):
                     stage.inherit(replaced)
@@ -122,6 +125,7 @@ class Scheduler:
             if queue.lane.feed not in started:
                 queue.lane.feed.on_gpu = queue.backend.on_gpu
                 queue.lane.feed.start(self._changed, ahead=queue.backend.batch + 1)
+        self._queues.sort(key=lambda queue: queue.served_s)  # or frequent changes would serve only the first
         then()
 
     def _queues_of(self, lanes: Sequence[Lane]) -> list[_Queue]:
@@ -181,8 +185,6 @@ class Scheduler:
     def _finish(self, batch: _Batch) -> Iterator[tuple[Feed, Result]]:
         collected = iter(batch.collect())
         while batch.jobs:
-            if self._changes:
-                return
             queue, arrival, view = batch.jobs.popleft()
             if view:
                 queue.last = narrowed(next(collected), queue.shared, queue.wanted)
@@ -196,7 +198,10 @@ class Scheduler:
             )  # fmt: skip
             for stage in lane.stages:
                 result = stage.after(result)
-            yield lane.feed, replace(result, age_ms=(time.monotonic() - arrival.at_s) * 1000)
+            queue.served_s = time.monotonic()
+            yield lane.feed, replace(result, age_ms=(queue.served_s - arrival.at_s) * 1000)
+            if self._changes:  # only here, so that changes that outpace the network still let results through
+                return
         self._running.popleft()
 
     def _retire(self, cameras: bool) -> None:

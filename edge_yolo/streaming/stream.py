@@ -4,10 +4,14 @@ import inspect
 import threading
 from collections.abc import Generator
 from concurrent.futures import Future
+from typing import TYPE_CHECKING
 
 from typing_extensions import Self
 
 from edge_yolo.streaming.result import Result
+
+if TYPE_CHECKING:
+    import asyncio
 
 
 class Stream:
@@ -16,6 +20,7 @@ class Stream:
         self._results, self._stopping = results, stopping
         self._advancing = threading.RLock()
         self._awaited: Future[Result | None] | None = None
+        self._in_loop: asyncio.Future[Result | None] | None = None  # stands for that one
 
     def __iter__(self) -> Self:
         return self
@@ -32,11 +37,14 @@ class Stream:
         import asyncio
 
         if self._awaited is None:
-            self._awaited = Future()
+            self._awaited, self._in_loop = Future(), None
             # Not a pool's thread, which would keep the program from ending while a camera is down.
             threading.Thread(target=self._fetch, args=[self._awaited], daemon=True).start()
-        await asyncio.wait([asyncio.wrap_future(self._awaited)])
-        done, self._awaited = self._awaited, None
+        # One for all the waits, or each timeout would leave its own behind while a camera is down.
+        if self._in_loop is None or self._in_loop.get_loop() is not asyncio.get_running_loop():
+            self._in_loop = asyncio.wrap_future(self._awaited)
+        await asyncio.wait([self._in_loop])
+        done, self._awaited = self._in_loop, None
         if (result := done.result()) is None:
             raise StopAsyncIteration
         return result

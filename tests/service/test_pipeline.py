@@ -1,6 +1,7 @@
 """`Pipeline` as an application uses it."""
 
 import asyncio
+import gc
 import itertools
 import json
 import signal
@@ -206,3 +207,61 @@ def test_one_array_is_one_picture(detector):
         ["blue", "red"],
     )
     assert (len(found[[]]), [one.labels for one in found]) == (0, [["red"], ["blue"]])
+
+
+def test_timeouts_leave_nothing_behind_while_a_camera_is_down(open_pipeline):
+    async def futures_after(pipeline, timeouts):
+        for _ in range(timeouts):
+            with pytest.raises(asyncio.TimeoutError):
+                await asyncio.wait_for(anext(pipeline), 0.001)
+        gc.collect()
+        return sum(type(thing) is asyncio.Future for thing in gc.get_objects())
+
+    assert asyncio.run(futures_after(open_pipeline({"source": down()}), 50)) < 10
+
+
+def test_names_may_map_ids_to_names(rig, open_pipeline):
+    names = {1: "b", 0: "a", 2: "c"}
+    with Pipeline("m.onnx", [{"name": "a", "source": "c.mp4"}], detector={"names": names}) as pipeline:
+        assert next(pipeline).detections.labels == ["a", "c"]
+
+
+def test_a_change_after_every_result_starves_no_camera(open_pipeline):
+    pipeline, cameras = open_pipeline({}, {"name": "b"}), []
+    for number, result in enumerate(itertools.islice(pipeline, 20)):
+        cameras.append(result.camera)
+        until(lambda: all(lane.feed.waiting for lane in pipeline.lanes))
+        pipeline.update("a", conf=0.3 + number / 100)
+    assert cameras.count("a") == cameras.count("b") == 10
+
+
+def test_changes_that_come_faster_than_inferences_do_not_stop_the_results(open_pipeline, monkeypatch):
+    pipeline, numbers = open_pipeline(), iter(range(200))
+    backend = pipeline.lanes[0].backend
+    run = backend._run
+
+    def changed_meanwhile(*arguments, **keywords):
+        if (number := next(numbers, None)) is not None:
+            pipeline.update(conf=0.3 + number / 1000)
+        return run(*arguments, **keywords)
+
+    monkeypatch.setattr(backend, "_run", changed_meanwhile)
+    assert [result.frame.index for result in itertools.islice(pipeline, 5)] == list(range(5))
+    assert next(numbers, None) is not None
+
+
+@pytest.mark.parametrize("nohup", [False, True])
+def test_a_terminal_that_hangs_up_leaves_detects_files_whole(rig, nohup):
+    command = [sys.executable, "-m", "edge_yolo", "detect", "m.onnx", LIVE, "--fps=5", "--json=a", "--coco=b"]
+    process = subprocess.Popen(["nohup"] * nohup + command)
+    try:
+        until(lambda: json_lines("a"))
+        process.send_signal(signal.SIGHUP)
+        if nohup:
+            count = len(json_lines("a"))
+            until(lambda: len(json_lines("a")) > count + 2)
+            process.terminate()
+        assert process.wait(30) == 0
+    finally:
+        process.kill()
+    assert len(json.loads((rig.folder / "b").read_text())["images"]) == len(json_lines("a"))
