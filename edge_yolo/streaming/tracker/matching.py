@@ -1,6 +1,5 @@
 """Which things lie near which, and the best way to pair them, in time that grows with their number."""
 
-import lap
 import numpy as np
 from numpy.typing import NDArray
 
@@ -55,6 +54,8 @@ def _runs(starts: Rows, stops: Rows) -> tuple[Rows, Rows]:
 
 def best_pairs(rows: Rows, columns: Rows, gain: Reals) -> Rows:
     """Positions of the pairs of greatest total gain that use no row or column twice. Gains are above 0."""
+    import lap  # here, since a run that tracks nothing imports this file too
+
     if not len(gain):
         return rows
     height, width = int(rows.max()) + 1, int(columns.max()) + 1

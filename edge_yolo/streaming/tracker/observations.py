@@ -50,12 +50,8 @@ def checked(found: Detections) -> Detections:
             raise InputError(
                 f"class_id runs from {class_id.min()} to {class_id.max()}, with only {len(names)} names."
             )
-    if (
-        xyxy is found.xyxy
-        and confidence is found.confidence
-        and class_id is found.class_id
-        and names is found.names
-    ):
+    same_arrays = xyxy is found.xyxy and confidence is found.confidence and class_id is found.class_id
+    if same_arrays and names is found.names:
         return found
     return replace(found, xyxy=xyxy, confidence=confidence, class_id=class_id, names=names)
 

@@ -17,8 +17,7 @@ from edge_yolo.core.settings import Settings
 from edge_yolo.streaming.tracker.association import Flow, associate
 from edge_yolo.streaming.tracker.matching import Reals, Rows, rows_where
 from edge_yolo.streaming.tracker.observations import checked, duplicates, observed
-from edge_yolo.streaming.tracker.rate import RateCheck
-from edge_yolo.streaming.tracker.tracks import Matches, Tracks
+from edge_yolo.streaming.tracker.tracks import Matches, RateCheck, Tracks
 
 MAX_BOXES = 10_000  # of one frame; the best are tracked
 
