@@ -17,7 +17,7 @@ from tests.clips import colourful, play, save_clip
 from tests.servers import fetch, until
 from tests.streaming.doubles import HandFeed, boxes, json_lines, result, site_of
 
-STORED = Path(__file__).parents[1] / "stored"
+STORED = Path(__file__).parents[2] / "stored"
 DAY_S = 86400
 NOW = 1_800_000_000
 
