@@ -54,7 +54,7 @@ def test_three_interfaces_give_the_same_settings_for_the_same_words(edge_yolo, m
     assert WORDS.keys() == OPTIONS.keys()
     seen = []
     monkeypatch.setattr(
-        running, "run_to_end", lambda opened, _: seen.append(opened.lanes[0]) or ("", 0, False)
+        running, "run_to_end", lambda opened, *_: seen.append(opened.lanes[0]) or ("", 0, False)
     )
     flags = " ".join(f"--{key.replace('_', '-')} {text or ''}" for key, (text, _) in WORDS.items())
     assert edge_yolo("detect", "m.onnx", "c.mp4", *shlex.split(flags)).status == 0

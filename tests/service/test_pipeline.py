@@ -238,16 +238,18 @@ def test_a_change_after_every_result_starves_no_camera(open_pipeline):
 def test_changes_that_come_faster_than_inferences_do_not_stop_the_results(open_pipeline, monkeypatch):
     pipeline, numbers = open_pipeline(), iter(range(200))
     backend = pipeline.lanes[0].backend
-    run = backend._run
+    run, changing = backend._run, threading.Lock()
 
     def changed_meanwhile(*arguments, **keywords):
-        if (number := next(numbers, None)) is not None:
-            pipeline.update(conf=0.3 + number / 1000)
+        with changing:
+            if (number := next(numbers, None)) is not None:
+                pipeline.update(conf=0.3 + number / 1000)
         return run(*arguments, **keywords)
 
     monkeypatch.setattr(backend, "_run", changed_meanwhile)
     assert [result.frame.index for result in itertools.islice(pipeline, 5)] == list(range(5))
-    assert next(numbers, None) is not None
+    with changing:  # none may follow, since closing waits for the threads that make them here
+        assert list(numbers)
 
 
 @pytest.mark.parametrize("nohup", [False, True])
