@@ -13,6 +13,7 @@ import msgspec
 from numpy.typing import NDArray
 from typing_extensions import Self
 
+from edge_yolo.backends.classifier import ClassifierBackend
 from edge_yolo.backends.cpu.plan import CpuPlan
 from edge_yolo.backends.gpu.availability import gpu_is_expected, hint_at_unused_gpu, open_device
 from edge_yolo.backends.gpu.engine.shape_profile import Profile
@@ -70,6 +71,10 @@ class Detector:
     def _open(self, model: PathLike, options: Options, approve: Approval | None = None) -> None:
         def check(spec: ModelSpec) -> None:
             overridden(spec.defaults, spec, options.thresholds)
+            if options.tile and spec.head.classifier:
+                raise InputError(
+                    f"{model} is a classifier, so it has no boxes to find in tiles. Leave tile out."
+                )
             if approve:
                 approve(spec)
 
@@ -78,6 +83,8 @@ class Detector:
             options, names=_anchored(options.names), spec=_anchored(options.spec)
         )
         self._backend = open_backend(model, options, check)
+        if self.spec.head.classifier:
+            self._backend = ClassifierBackend(self._backend)
         if options.tile:
             self._backend = TiledBackend(self._backend, options.tile)
         self.settings = overridden(self.spec.defaults, self.spec, options.thresholds)

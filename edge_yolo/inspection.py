@@ -34,6 +34,8 @@ def describe(reference: PathLike, hints: Hints) -> dict[str, Any]:
         "names": spec.names and list(spec.names),
         "imgsz": f"{height}x{width}",
         "resize": picture.resize,
+        **({"crop_pct": picture.crop_pct} if picture.resize == "crop" else {}),
+        **({"interpolation": picture.interpolation} if head.classifier else {}),
         "channels": picture.channels,
         "scale": picture.scale,
         "mean": picture.mean and list(picture.mean),
@@ -45,7 +47,7 @@ def describe(reference: PathLike, hints: Hints) -> dict[str, Any]:
         "anchors": [[_tidy(side) for pair in level.anchors_px for side in pair] for level in head.levels]
         if head.box_rule.is_anchored
         else None,
-        "boxes": head.box_count,
+        "boxes": 0 if head.classifier else head.box_count,
         **{key: value for key, value in needed_again.items() if value is not None},
         "conf": spec.defaults.conf,
         "iou": spec.defaults.iou,
@@ -81,6 +83,8 @@ def _spec_and_manifest(reference: PathLike, hints: Hints) -> tuple[ModelSpec, Ma
 
 
 def _head_in_words(head: HeadSpec) -> str:
+    if head.classifier:
+        return f"{head.score_rule.value} scores of the whole picture"
     bins = f" in {head.bins} bins" if head.bins > 1 else ""
     selection = "NMS" if head.nms else "no NMS"
     extra = f", {head.extra.channels} x {head.extra.rule.value}" if head.extra else ""

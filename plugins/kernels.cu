@@ -3,3 +3,4 @@
 #include "extras.cuh"
 #include "letterbox.cuh"
 #include "nms.cuh"
+#include "resample.cuh"

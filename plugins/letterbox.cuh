@@ -65,18 +65,19 @@ __device__ inline float convert(const float (&gains)[4], float y, float u, float
     return rintf(fminf(fmaxf(gains[0] * y + gains[1] * u + gains[2] * v + gains[3], 0.f), 255.f));
 }
 
-extern "C" __global__ void __launch_bounds__(LETTERBOX_COLUMNS* LETTERBOX_ROWS)
-    letterbox(const LetterboxJob __grid_constant__ job) {
+// This thread's pixel. `sample` blends one channel by a row's and a column's entry in the tables.
+template <class Entry, class Sample>
+__device__ inline void fill_pixel(const LetterboxJob& job, Sample sample) {
     const int x = blockIdx.x * LETTERBOX_COLUMNS + threadIdx.x;
     const int y = blockIdx.y * LETTERBOX_ROWS + threadIdx.y;
     const int frame = blockIdx.z;
     if (x >= job.width || y >= job.height) return;
 
     const Source& source = job.sources[frame];
-    const Tap* taps = job.taps + frame * job.taps_per_frame;
-    const Tap* chroma_taps = taps + job.height + job.width;
-    const Tap rows = taps[y], columns = taps[job.height + x];
-    const Tap chroma_rows = chroma_taps[y], chroma_columns = chroma_taps[job.height + x];
+    const Entry* taps = reinterpret_cast<const Entry*>(job.taps) + frame * job.taps_per_frame;
+    const Entry* chroma_taps = taps + job.height + job.width;
+    const Entry rows = taps[y], columns = taps[job.height + x];
+    const Entry chroma_rows = chroma_taps[y], chroma_columns = chroma_taps[job.height + x];
 
     float bgr[3] = {job.pad, job.pad, job.pad};
     if (rows.first >= 0 && columns.first >= 0) {
@@ -98,6 +99,13 @@ extern "C" __global__ void __launch_bounds__(LETTERBOX_COLUMNS* LETTERBOX_ROWS)
             static_cast<float*>(job.tensor)[at] = value;
         }
     }
+}
+
+extern "C" __global__ void __launch_bounds__(LETTERBOX_COLUMNS* LETTERBOX_ROWS)
+    letterbox(const LetterboxJob __grid_constant__ job) {
+    fill_pixel<Tap>(job, [](const Channel& channel, const Tap& rows, const Tap& columns, bool ties_to_even) {
+        return sample(channel, rows, columns, ties_to_even);
+    });
 }
 
 }  // namespace edge_yolo

@@ -70,7 +70,7 @@ def checked_engine(
     options: BuildOptions | None = None,
 ) -> tuple[bytes, Manifest]:
     """With no `device`, the ONNX is what is checked. Compiled code is also put next to the file `beside`."""
-    if recipe.post == "plugin" and prepared.spec.head.extra:
+    if recipe.post == "plugin" and prepared.spec.head.task != "detect":
         raise InputError(
             f"{reference}: --post plugin gives upright boxes only, and this is a {prepared.spec.head.task!r} "
             "model. Leave --post out."

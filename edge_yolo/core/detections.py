@@ -1,7 +1,7 @@
 """What was found in one frame."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,12 @@ from edge_yolo.core.frame import Frame
 from edge_yolo.core.masks import Masks
 
 Rows = int | slice | list[int] | list[bool] | NDArray[np.integer[Any]] | NDArray[np.bool_]
+
+
+class ClassScore(NamedTuple):
+    label: str
+    class_id: int
+    confidence: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +33,7 @@ class Detections:
     xywhr: NDArray[np.float32] | None = None  # N x 5: centre, size, clockwise radians; `xyxy` encloses it
     masks: Masks | None = None
     tracker_id: NDArray[np.int64] | None = None  # with tracking: from 1 in each source, and -1 for no track
+    classes: tuple[ClassScore, ...] | None = None  # a classifier's, best first; it has no boxes
 
     def __len__(self) -> int:
         return len(self.confidence)

@@ -48,7 +48,7 @@ class WordTree(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=Tru
         return chosen
 
 
-Task = Literal["detect", "pose", "segment", "obb"]
+Task = Literal["detect", "pose", "segment", "obb", "classify"]
 
 
 class BoxRule(Enum):
@@ -195,10 +195,11 @@ class HeadSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     tree: WordTree | None = None
     extra: Extra | None = None
     queries: bool = False  # a DETR's boxes, which the network itself picks from its grids
+    classifier: bool = False  # its one box has no size, and stands for the whole picture
 
     @property
     def task(self) -> Task:
-        return self.extra.rule.task if self.extra else "detect"
+        return self.extra.rule.task if self.extra else "classify" if self.classifier else "detect"
 
     @property
     def rows_move(self) -> bool:

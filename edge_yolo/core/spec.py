@@ -18,7 +18,8 @@ SPEC_METADATA_KEY = "edge_yolo.spec"
 JSON_ERRORS = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 Size = tuple[int, int]  # height, width
-Resize = Literal["letterbox", "stretch"]
+Resize = Literal["letterbox", "stretch", "crop"]
+Interpolation = Literal["opencv", "bilinear", "bicubic"]  # INTER_LINEAR, or Pillow's antialiased filters
 Channels = Literal["rgb", "bgr", "gray"]
 
 
@@ -51,6 +52,8 @@ class InputSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     batchable: bool = False  # the network takes any number of frames at once
     mean: tuple[float, ...] | None = None  # of the scaled pixel, in the order of `channels`
     std: tuple[float, ...] | None = None
+    crop_pct: float = 1.0  # the share of the frame's shorter side that a centre crop keeps
+    interpolation: Interpolation = "opencv"
 
     @property
     def size(self) -> Size:
@@ -146,6 +149,8 @@ def _checks(spec: "ModelSpec") -> _Checks:
     yield "input.scale", 0 < given.scale < _LARGEST
     for key, values in (("mean", given.mean), ("std", given.std)):
         yield f"input.{key}", values is None or len(values) == (1 if given.channels == "gray" else 3)
+    yield "input.crop_pct", 0.1 <= given.crop_pct <= 1
+    yield "input.resize", given.resize != "crop" or (head.classifier and given.interpolation != "opencv")
     step = given.multiple
     yield "input.multiple", step is None or (step > 0 and height % step == width % step == 0)
     yield from ((f"head.{key}", holds) for key, holds in _head_checks(head))
@@ -194,7 +199,7 @@ def _level_checks(level: Level, head: HeadSpec) -> _Checks:
     sides = [side for anchor in level.anchors_px for side in anchor]
     yield "anchors_px", sides and all(0 <= side < _LARGEST for side in sides)
     yield "centre_gain", 0 <= level.centre_gain < _LARGEST
-    yield "objectness", level.objectness or head.score_rule in (ScoreRule.SIGMOID, ScoreRule.PRODUCT)
+    yield "objectness", level.objectness or head.score_rule not in (ScoreRule.TREE, ScoreRule.LABELLED)
     yield "extra", (level.extra is None) == (head.extra is None)
     for role, at in level.fields.items():
         yield role, all(0 <= n < _INT32 for n in (at.offset, at.anchor_step, at.channel_step, at.cell_step))

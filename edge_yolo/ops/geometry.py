@@ -11,7 +11,7 @@ from edge_yolo.core.spec import InputSpec, Size
 
 
 class Placement(NamedTuple):
-    """The rectangle of the input that the resized frame fills, and the frame's own size."""
+    """The rectangle of the input that the resized frame fills, or with a crop overfills, and its own size."""
 
     top: int
     left: int
@@ -20,6 +20,11 @@ class Placement(NamedTuple):
     source_height: int
     source_width: int
     gain_xy: tuple[float, float]  # source pixels for each network pixel
+
+    def shown(self, network: Size) -> tuple[slice, slice]:
+        """The input's rows and columns that are not padding."""
+        rows = slice(max(self.top, 0), min(self.top + self.height, network[0]))
+        return rows, slice(max(self.left, 0), min(self.left + self.width, network[1]))
 
     def to_source(self, boxes_xyxy: NDArray[np.float32]) -> NDArray[np.float32]:
         """Network pixels to source pixels, clipped. The result is a new array."""
@@ -72,6 +77,12 @@ def place(spec: InputSpec, source: Size, network: Size) -> Placement:
     """Put a frame into an input of size `network`, which may be a fitted one."""
     if spec.resize == "stretch":
         return Placement(0, 0, *network, *source, (source[1] / network[1], source[0] / network[0]))
+    if spec.resize == "crop":  # rounded as torchvision's Resize and CenterCrop are
+        least = [int(side / spec.crop_pct) for side in network]
+        gain = max(least[0] / source[0], least[1] / source[1])
+        height, width = (int(side * gain + 1e-9) for side in source)
+        top, left = -round((height - network[0]) / 2), -round((width - network[1]) / 2)
+        return Placement(top, left, height, width, *source, (source[1] / width, source[0] / height))
     height, width = _scaled(source, spec.size, spec.round_down)
     if height > network[0] or width > network[1]:
         height, width = _scaled(source, network, spec.round_down)

@@ -57,6 +57,8 @@ def _best_first(scores: Floats) -> Indices:
 
 def _promising_boxes(head: HeadSpec, level: Level, outputs: Outputs, conf: float) -> Indices:
     activated = head.score_rule in (ScoreRule.PRODUCT, ScoreRule.LABELLED)
+    if level.objectness is None and head.score_rule is ScoreRule.SOFTMAX:
+        return np.arange(level.box_count)  # one logit says nothing about a softmax
     if level.objectness is None:
         ceiling = np.fmax.reduce(view(outputs, level, level.classes, head.class_channels), axis=1)
     elif head.score_rule is ScoreRule.PRODUCT:

@@ -13,6 +13,7 @@ from edge_yolo.ops.nms import pairwise_iou
 
 _FEWEST_BOXES = 20  # with fewer detections than this, the best candidates make up the number
 _MOST_BOXES_PER_IMAGE = 50
+_TELLING_CLASS_SCORE = 0.1  # a classifier's many scores near 0 would hide a shift in its best
 _MATCH_IOU = 0.5
 _MATCH_SCORE_RATIO = 0.25  # a counterpart that scores less than this share of a box is none
 _GROW_PX = np.array((-2, -2, 2, 2), np.float32)  # clipping leaves slivers, whose IoU means nothing
@@ -33,8 +34,15 @@ _FLOAT_LIMITS = Limits(changed=0.05, score_shift=0.02, overlap=0.93, head_error=
 _INT8_LIMITS = Limits(changed=0.15, score_shift=0.06, overlap=0.85, head_error=0.25)
 
 
+def _are_classes(expected: Sequence[Observation]) -> bool:
+    """A classifier's results are labels on a box of no size."""
+    rows = np.concatenate([boxes_of(observation) for observation in expected])
+    return bool(len(rows) and (rows[:, :2] == rows[:, 2:4]).all())
+
+
 def threshold_for(expected: Sequence[Observation], conf: float) -> float:
     """The score from which boxes are compared: `conf`, or less where the original finds too few."""
+    conf = _TELLING_CLASS_SCORE if _are_classes(expected) else conf
     scores = np.sort(np.concatenate([boxes_of(observation)[:, 4] for observation in expected]))
     return min(conf, float(scores[-_FEWEST_BOXES:][0])) if len(scores) else conf
 
@@ -72,6 +80,7 @@ def compare(
         score_shift=float(np.mean(shifts or [0])),
         overlap=float(np.mean(overlaps or [0])),
         head_error=_head_error(expected, seen),
+        classifier=_are_classes(expected),
     )
 
 
@@ -91,11 +100,11 @@ def faults_in(report: CheckReport, precision: str, noise: CheckReport | None = N
         )
     faults = []
     if not report.matched:
-        faults.append("not one box matches")
+        faults.append(f"not one {'class' if report.classifier else 'box'} matches")
     else:
         if changed_share(report) > limits.changed:
             faults.append(
-                f"{changed_share(report):.0%} of boxes are lost or new (limit {limits.changed:.0%})"
+                f"{changed_share(report):.0%} of {report.things} are lost or new (limit {limits.changed:.0%})"
             )
         if report.score_shift > limits.score_shift:
             faults.append(f"scores shift by {report.score_shift:.3f} (limit {limits.score_shift})")

@@ -14,7 +14,7 @@ from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import PathLike
 from edge_yolo.core.head import Task
 from edge_yolo.core.names import BUILT_IN_NAMES, load_names, names_in_order
-from edge_yolo.core.spec import Channels, InputSpec, ModelSpec, Resize, Size, parse_size
+from edge_yolo.core.spec import Channels, InputSpec, Interpolation, ModelSpec, Resize, Size, parse_size
 from edge_yolo.models.layouts.families import ANCHOR_PRESETS, FAMILIES, Anchors, paired_anchors
 
 SPEC_FILE_VERSION = 1
@@ -42,6 +42,8 @@ class Hints(msgspec.Struct, frozen=True, kw_only=True):
     anchors: Anchors | None = None
     imgsz: Size | None = None
     resize: Resize | None = None
+    crop_pct: Annotated[float, msgspec.Meta(ge=0.1, le=1)] | None = None
+    interpolation: Interpolation | None = None
     channels: Channels | None = None
     scale: _Positive | None = None
     mean: Annotated[tuple[_Number, ...], msgspec.Meta(min_length=1)] | None = None
@@ -97,7 +99,15 @@ def apply_hints(spec: ModelSpec, hints: Hints, origin: object = "the model") -> 
             f"{origin}: the spec's {key!r} becomes part of the network, and this file was made without it. "
             "Pass the spec with the trainer's ONNX export instead."
         )
-    given = {key: getattr(hints, key) for key in ("resize", "channels", "scale", "pad")}
+    if hints.resize == "crop" and not spec.head.classifier:
+        raise InputError(f"{origin}: only a classifier takes a centre crop. Correct the spec's 'resize:'.")
+    if (hints.resize or spec.input.resize, hints.interpolation or spec.input.interpolation) == (
+        "crop",
+        "opencv",
+    ):
+        raise InputError(f"{origin}: a centre crop needs 'interpolation: bilinear' or 'bicubic' in the spec.")
+    keys = ("resize", "crop_pct", "interpolation", "channels", "scale", "pad")
+    given = {key: getattr(hints, key) for key in keys}
     spec = _overridden(
         spec,
         names=hints.names,
@@ -132,6 +142,14 @@ def _read_spec_file(path: Path) -> Hints:
     from edge_yolo.core.yaml_files import read_yaml
 
     document = read_yaml(path)
+    if isinstance(timm := document.get("pretrained_cfg"), dict):  # a timm model's config.json
+        resize = "crop" if timm.get("crop_mode", "center") == "center" else "stretch"
+        if timm.get("crop_mode") == "border" or (resize == "stretch" and str(timm.get("crop_pct")) != "1.0"):
+            raise InputError(
+                f"{path}: edge-yolo has no crop_mode {timm['crop_mode']!r}. Write a spec instead."
+            )
+        document = {"task": "classify", "resize": resize, "names": document.get("label_names")}
+        document |= {key: timm.get(key) for key in ("mean", "std", "crop_pct", "interpolation")}
     if str(document.get("version", SPEC_FILE_VERSION)) != str(SPEC_FILE_VERSION):
         raise InputError(f"{path}: version {document['version']!r} of the spec needs a newer edge-yolo.")
     keys = Hints.__struct_fields__

@@ -35,6 +35,10 @@ def stated_task(metadata: Metadata, hints: Hints, origin: object) -> Task | None
         raise ModelError(
             f"{origin}: this is a {task!r} model, and edge-yolo runs {', '.join(get_args(Task))}. Export one."
         )
+    if task == "classify":  # only an ONNX export is read as one, and that never comes here
+        raise ModelError(
+            f"{origin}: this is a 'classify' model. Pass its ONNX file, or build an engine from that."
+        )
     return task
 
 

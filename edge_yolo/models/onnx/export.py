@@ -15,6 +15,7 @@ from edge_yolo.models.layouts.metadata import stored_size
 from edge_yolo.models.layouts.tasks import stated_task
 from edge_yolo.models.model import INPUT_NAME, Model
 from edge_yolo.models.onnx.builtin_nms import split_selection
+from edge_yolo.models.onnx.classifier import CLASSIFIER_SIZE, is_classifier, read_classifier
 from edge_yolo.models.onnx.cut import cut, heads_of
 from edge_yolo.models.onnx.loading import normalised
 from edge_yolo.models.onnx.network import Network, Shape, float_tensor, rewired
@@ -29,7 +30,8 @@ _USUAL_SIZE = 640, 640
 def prepare_export(proto: onnx.ModelProto, hints: Hints, path: Path) -> Model:
     """Names, sizes and thresholds in `hints` are not yet applied."""
     metadata = {entry.key: entry.value for entry in proto.metadata_props}
-    stated_task(metadata, hints, path)
+    if not (classifies := is_classifier(proto, metadata, hints)):
+        stated_task(metadata, hints, path)
     network, uint8, notes = normalised(proto, path)
     _, _, height, width = network.input_dims
     try:
@@ -41,10 +43,16 @@ def prepare_export(proto: onnx.ModelProto, hints: Hints, path: Path) -> Model:
 
     exported = stored_size(metadata)
     # A cut network is resized afterwards, and one that stays whole keeps the size that it gets here.
-    shape = _input_shape(network, exported or hints.imgsz, path)
+    shape = _input_shape(
+        network, (hints.imgsz or exported or CLASSIFIER_SIZE) if classifies else exported or hints.imgsz, path
+    )
     try:
-        heads = heads_of(source, shape)
-        if (reading := cut(source, heads) if heads else None) is None:
+        heads = None if classifies else heads_of(source, shape)
+        if classifies:
+            reading: Reading | None = read_classifier(source, shape)
+        else:
+            reading = cut(source, heads) if heads else None
+        if reading is None:
             shape = _input_shape(network, hints.imgsz or exported, path)
             reading = uncut(source, shape, heads.levels if heads else [])
     except RunError as error:

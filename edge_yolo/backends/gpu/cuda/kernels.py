@@ -49,9 +49,9 @@ SELECT_JOB = np.dtype(
 )
 
 
-KernelName = Literal["letterbox", "decode", "nms", "extras"]
+KernelName = Literal["letterbox", "bilinear", "bicubic", "decode", "nms", "extras"]
 _SIGNATURES = {
-    "letterbox": (LETTERBOX_BLOCK, LETTERBOX_JOB),
+    **dict.fromkeys(("letterbox", "bilinear", "bicubic"), (LETTERBOX_BLOCK, LETTERBOX_JOB)),
     "decode": (DECODE_BLOCK, SELECT_JOB),
     "nms": (NMS_BLOCK, SELECT_JOB),
     "extras": (EXTRAS_BLOCK, SELECT_JOB),

@@ -43,7 +43,7 @@ class Letterbox:
         plans, records = [], []
         for frame, at, staging in zip(frames, placements, self._stagings, strict=False):
             is_yuv, on_device = frame.format in ("nv12", "i420"), frame.on_device
-            plan = resampling(at, size, is_yuv, not on_device)
+            plan = resampling(at, size, is_yuv, not on_device, self._spec.interpolation)
             if on_device:
                 channels = _channels(once_written(frame.planes, self._device, stream))
             else:
@@ -76,7 +76,9 @@ class Letterbox:
             (*pointers, self._taps.array.shape[1], *size, *flags, spec.pad, spec.scale), LETTERBOX_JOB
         )
         grid = -(-size[1] // LETTERBOX_BLOCK[0]), -(-size[0] // LETTERBOX_BLOCK[1]), count
-        kernels.launch("letterbox", grid, job, stream)
+        kernels.launch(
+            "letterbox" if spec.interpolation == "opencv" else spec.interpolation, grid, job, stream
+        )
 
 
 class _Staging:

@@ -90,13 +90,19 @@ class CheckReport(msgspec.Struct, frozen=True, kw_only=True):
     score_shift: float  # the mean size of the change in matched boxes' scores
     overlap: float  # their mean IoU
     head_error: float | None  # RMS error of raw values over their spread; None if there are none to read
+    classifier: bool = False
+
+    @property
+    def things(self) -> str:
+        return "classes" if self.classifier else "boxes"
 
     def __str__(self) -> str:
         heads = "" if self.head_error is None else f", raw head error {self.head_error:.2%}"
+        overlap = "" if self.classifier else f", overlap {self.overlap:.3f}"
         images = "1 image" if self.images == 1 else f"{self.images} images"
         return (
-            f"{self.matched} boxes matched, {self.lost} lost and {self.new} new on {images}; "
-            f"score shift {self.score_shift:.4f}, overlap {self.overlap:.3f}{heads}"
+            f"{self.matched} {self.things} matched, {self.lost} lost and {self.new} new on {images}; "
+            f"score shift {self.score_shift:.4f}{overlap}{heads}"
         )
 
 
