@@ -7,7 +7,9 @@ from msgspec.structs import replace
 
 import edge_yolo
 from edge_yolo import CheckError, Detector, InputError
+from edge_yolo.backends.gpu.engine.manifest import CheckReport
 from edge_yolo.backends.gpu.engine.shape_profile import Profile
+from edge_yolo.building.check.compare import faults_in
 from edge_yolo.building.check.images import check_frames
 from edge_yolo.building.check.verdict import SelfCheck
 from edge_yolo.building.precision.ranges import element_types
@@ -83,3 +85,13 @@ def test_another_tools_detr_engine_is_tried_against_its_spec(tmp_path, gpu):
     with Detector(engine, spec=spec) as detector:
         expected = detr_pairs(tmp_path)
         assert_finds(detector, expected[np.argsort(-expected[:, 4])[:40]])
+
+
+def test_an_unsteady_original_widens_the_limits_but_only_so_far():
+    def report(lost):
+        figures = {"images": 4, "found": 20, "threshold": 0.25, "new": 0, "score_shift": 0.0, "overlap": 1.0}
+        return CheckReport(subject="onnx", matched=20 - lost, lost=lost, head_error=None, **figures)
+
+    assert faults_in(report(6), "fp16", noise=report(0))
+    assert not faults_in(report(6), "fp16", noise=report(4))
+    assert faults_in(report(16), "fp16", noise=report(19))
