@@ -21,6 +21,7 @@ _PICTURE_S = 1 / 15  # however many people watch, a picture of one size is drawn
 # JPEG quality by the longest side. There are few sizes, so that viewers share pictures.
 _QUALITIES = {192: 45, 256: 50, 352: 55, 480: 65, 640: 75, 960: 80, 1280: 82, 1920: 82}
 _USUAL_SIDE = 1280
+_LEAST_DRAWN_SIDE = 480  # on a smaller picture, the labels would hide the objects
 
 
 class _Query(msgspec.Struct):
@@ -96,6 +97,6 @@ def _no_picture() -> web.HTTPException:
 
 
 def _jpeg(result: Result, side: int) -> bytes:
-    scale = min(side / max(result.frame.size), 1)
+    scale = min(max(side, _LEAST_DRAWN_SIDE) / max(result.frame.size), 1)
     height, width = (max(round(length * scale), 1) for length in result.frame.size)
     return small_jpeg(drawn(result, (height, width)), side, _QUALITIES[side])

@@ -1,12 +1,30 @@
 // One event: its row in the list, and the viewer for its snapshot and clip.
 
 import { $, element, fill, named } from "./dom.js";
-import { address } from "./link.js";
+import { address, now, pause } from "./link.js";
 import { dayOf, lasting, timeOf } from "./wording.js";
 
+const QUICK_S = 0.25;
 const viewer = $("#viewer");
 
 const file = (event, name, query) => address(`events/${encodeURIComponent(event.id)}/${name}`, query);
+
+// Thumbnails on the screen load one by one, with rests between, so that they leave a slow link to the cameras.
+let loading = Promise.resolve();
+const thumbnails = new IntersectionObserver((entries) => {
+  for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
+    thumbnails.unobserve(target);
+    loading = loading.then(() => target.isConnected && load(target));
+  }
+});
+
+async function load(image) {
+  const startS = now();
+  image.src = image.dataset.src;
+  await image.decode().catch(() => image.remove());
+  const tookS = now() - startS;
+  await pause(tookS > QUICK_S ? Math.min(tookS, 2) : 0);
+}
 
 function sentence(event) {
   const verbs = { enter: "entered", exit: "left", loiter: "loiters in", cross: `went ${event.direction} at` };
@@ -54,14 +72,20 @@ export class EventRow {
     this.#opener.append(this.#lead, this.#text, this.#when);
   }
 
+  close() {
+    for (const image of this.#lead.querySelectorAll("img")) thumbnails.unobserve(image);
+  }
+
   /** A snapshot or a clip may come after its event, and go before it. */
   update(event) {
     Object.assign(this.#opener, { disabled: !event.snapshot && !event.clip, onclick: () => view(event) });
     this.#lead.classList.toggle("pictured", "snapshot" in event);
     if (event.snapshot && !$("img", this.#lead)) {
       const [left, top, right, bottom] = event.xyxy.map((at) => Math.max(at, 0));
-      const src = file(event, "thumbnail.jpg", { left, top, right, bottom });
-      this.#lead.prepend(Object.assign(element("img"), { loading: "lazy", alt: "", src }));
+      const image = Object.assign(element("img"), { alt: "" });
+      image.dataset.src = file(event, "thumbnail.jpg", { left, top, right, bottom });
+      this.#lead.prepend(image);
+      thumbnails.observe(image);
     }
     const where = element("small", named(event.source), event.clip ? " \u00b7 clip" : "");
     fill(this.#text, element("span", ...sentence(event)), where);

@@ -40,6 +40,7 @@ function note(text) {
 
 function showList({ events }) {
   const shown = events.slice(0, PAGE);
+  for (const [id, row] of rows) if (!shown.some((event) => event.id === id)) row.close();
   rows = new Map(shown.map((event) => [event.id, rows.get(event.id) ?? new EventRow(event)]));
   for (const event of shown) rows.get(event.id).update(event);
   arrange($("#events"), [...rows.values()].map((row) => row.element));

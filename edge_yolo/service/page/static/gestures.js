@@ -28,6 +28,8 @@ export class Surface {
         changed();
       });
     }
+    // Or Chromium takes a quick drag for a fling, and swallows the next tap to stop it.
+    this.element.addEventListener("touchstart", (event) => event.preventDefault(), { passive: false });
     addEventListener("keydown", (event) => {
       if (!this.element.isConnected || event.target.closest?.("input, select, pre") || !this.#key(event)) return;
       event.preventDefault();
@@ -62,6 +64,7 @@ export class Surface {
   #down(event) {
     if (event.button !== 0) return;
     getSelection().removeAllRanges(); // or the browser may drag the selected text instead
+    this.element.focus({ preventScroll: true });
     this.element.setPointerCapture(event.pointerId); // what was hit is about to be drawn anew
     const [{ draft }, point] = [this, this.#pointOf(event)];
     const { shape, corner, split } = event.target.closest("[data-shape], [data-corner], [data-split]")?.dataset ?? {};

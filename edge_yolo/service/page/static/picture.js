@@ -2,7 +2,7 @@
 
 import { get, now, pause } from "./link.js";
 
-const SIDES = { least: 192, first: 480, most: 1920 };
+const SIDES = { least: 192, first: 256, decent: 480, most: 1920 };
 const SLOW_S = 0.9;
 const QUICK_S = 0.35;
 const GIVE_UP_S = 4; // on a picture, while a smaller one is to be had
@@ -34,7 +34,7 @@ function adapt(side, fitting, tookS) {
   if (spentS > SLOW_S) affordable = Math.min(affordable, side * Math.sqrt(QUICK_S / spentS));
   else if (spentS < QUICK_S) affordable = Math.max(affordable, side * (spentS < QUICK_S / 3 ? 1.5 : 1.1));
   affordable = Math.min(Math.max(affordable, SIDES.least), SIDES.most);
-  squeezed = affordable < Math.min(fitting, SIDES.first) ? { sinceS: squeezed?.sinceS ?? now(), lastS: now() } : null;
+  squeezed = affordable < Math.min(fitting, SIDES.decent) ? { sinceS: squeezed?.sinceS ?? now(), lastS: now() } : null;
 }
 
 /** One hiccup does not count. */
