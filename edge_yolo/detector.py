@@ -39,6 +39,7 @@ from edge_yolo.streaming.camera_options import CameraOptions
 from edge_yolo.streaming.feeds import OnState, RecordedFeed
 from edge_yolo.streaming.result import Result
 from edge_yolo.streaming.scheduler import Lane, Scheduler
+from edge_yolo.streaming.second_options import SecondOptions
 from edge_yolo.streaming.sources import feeds_of
 from edge_yolo.streaming.stream import Stream
 
@@ -62,13 +63,17 @@ class Detector:
         self._open(model, Options.parse(keywords))
 
     @classmethod
-    def open(cls, model: PathLike, options: Options, approve: Approval | None = None) -> Self:
-        """`approve` sees the model before a build that may take minutes."""
+    def open(
+        cls, model: PathLike, options: Options, approve: Approval | None = None, role: str = "backend"
+    ) -> Self:
+        """`approve` sees the model before a build that may take minutes. `role` begins its log line."""
         detector = cls.__new__(cls)
-        detector._open(model, options, approve)
+        detector._open(model, options, approve, role)
         return detector
 
-    def _open(self, model: PathLike, options: Options, approve: Approval | None = None) -> None:
+    def _open(
+        self, model: PathLike, options: Options, approve: Approval | None = None, role: str = "backend"
+    ) -> None:
         def check(spec: ModelSpec) -> None:
             overridden(spec.defaults, spec, options.thresholds)
             if options.tile and spec.head.classifier:
@@ -89,7 +94,9 @@ class Detector:
             self._backend = TiledBackend(self._backend, options.tile)
         self.settings = overridden(self.spec.defaults, self.spec, options.thresholds)
         self._camera_streams = WeakSet[Stream]()
-        log.info("backend: %s", self.backend)
+        self._seconds: dict[tuple[str, str], Detector] = {}
+        self._loading = threading.Lock()
+        log.info("%s: %s", role, self.backend)
 
     @property
     def spec(self) -> ModelSpec:
@@ -135,12 +142,16 @@ class Detector:
         A camera gives its newest frame, is reconnected for ever, and gives nothing while it is down;
         `on_state(name, state, reason)` hears of that, on the camera's thread. The rest give every frame.
         `on_error` is told of each file that cannot be read, and the stream goes on; without it, it is raised.
-        The keywords are thresholds, and a camera's keys from the pipeline file, such as `track` and `fps`.
+        The keywords are thresholds, and a camera's keys from the pipeline file, such as `track` and `then`.
+        Second models stay loaded for later streams, until this Detector is closed.
         """
         own = {key: keywords.pop(key) for key in CameraOptions.__struct_fields__ if key in keywords}
         settings, each = self.settings_with(**keywords), CameraOptions.parse(own)
         feeds, stopping = feeds_of(sources, on_error), threading.Event()
-        lanes = [Lane(feed, settings, each.stages(self.spec), fps=each.fps) for feed in feeds]
+        lanes = [
+            Lane(feed, settings, each.stages(self.spec, feed, feeds, self._second), fps=each.fps)
+            for feed in feeds
+        ]
         scheduler = Scheduler(self._backend, lanes, self.options.batch)
         stream = Stream(_results_of(scheduler, stopping), stopping)
         for feed in feeds:
@@ -148,6 +159,13 @@ class Detector:
                 self._camera_streams.add(stream)
                 feed.listeners += [on_state] if on_state else []
         return stream
+
+    def _second(self, second: SecondOptions) -> Backend:
+        options = second.loading(self.options)
+        with self._loading:
+            if (key := (_anchored(second.model), repr(options))) not in self._seconds:
+                self._seconds[key] = open_second(second.model, options)
+            return self._seconds[key].runtime
 
     def settings_with(self, **thresholds: Any) -> Settings:
         if not (given := parse_thresholds(thresholds)):
@@ -161,6 +179,8 @@ class Detector:
         """End the streams that read cameras, and release the backend. Repeatable."""
         for stream in list(self._camera_streams):
             stream.close()
+        for second in list(self._seconds.values()):
+            second.close()
         self._backend.close()
 
     def __enter__(self) -> Self:
@@ -168,6 +188,16 @@ class Detector:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def open_second(model: str, options: Options) -> Detector:
+    from edge_yolo.streaming.second_models import warm_up
+
+    with ExitStack() as on_failure:
+        detector = on_failure.enter_context(Detector.open(model, options, role=f"then {Path(model).stem}"))
+        warm_up(detector.runtime)
+        on_failure.pop_all()
+    return detector
 
 
 def _as_frame(picture: Picture) -> Frame:

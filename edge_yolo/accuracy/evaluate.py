@@ -59,6 +59,8 @@ def evaluate(
     keywords = _DEFAULTS | {key: value for key, value in keywords.items() if value is not None}
     v1_model = _prepared_v1(model, keywords) if loss else None
     with Detector(model, **keywords) as detector:
+        if detector.spec.head.classifier:
+            raise InputError(f"{model} is a classifier, and eval scores boxes. Pass a detector.")
         categories = map_categories(detector.spec, dataset, detector.settings.classes)
         task_scorer = MaskOrKeypointScorer.of(detector.spec.head, dataset)
         settings, baked = detector.settings, detector.spec.baked

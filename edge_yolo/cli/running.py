@@ -27,17 +27,20 @@ def run_to_end(
     pipeline: Pipeline, progress: Callable[[int], None] | None = None, on_fault: OnError | None = None
 ) -> Outcome:
     """`on_fault` is told of each camera and sink that is not healthy at the end."""
-    started_s, done, objects, warned = time.perf_counter(), 0, 0, set[str]()
+    started_s, done, objects, classified, warned = time.perf_counter(), 0, 0, 0, set[str]()
     with _stopped_by_signals(pipeline) as signals, pipeline:
         for done, result in enumerate(pipeline, 1):
             _warn_of_limits(result, warned)
             objects += len(result.detections)
+            classified += result.detections.classes is not None
             if progress:
                 progress(done)
     if on_fault:
         _report_faults(pipeline, bool(signals), on_fault)
     seconds, dropped = time.perf_counter() - started_s, sum(lane.feed.dropped for lane in pipeline.lanes)
     summary = f"{counted(objects, 'detection')} in {counted(done, 'frame')}"
+    if done and classified == done:
+        summary = f"{counted(done, 'frame')} classified"
     summary += f", {seconds:.1f} s ({done / seconds:.1f} frames/s)"
     return Outcome(summary + (f", {dropped} dropped for newer ones" if dropped else ""), done, bool(signals))
 

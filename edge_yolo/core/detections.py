@@ -1,6 +1,8 @@
 """What was found in one frame."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +10,7 @@ from numpy.typing import NDArray
 
 from edge_yolo.core.errors import SetupError
 from edge_yolo.core.frame import Frame
-from edge_yolo.core.masks import Masks
+from edge_yolo.core.masks import Masks, Patch
 
 Rows = int | slice | list[int] | list[bool] | NDArray[np.integer[Any]] | NDArray[np.bool_]
 
@@ -17,6 +19,13 @@ class ClassScore(NamedTuple):
     label: str
     class_id: int
     confidence: float
+
+
+class SecondResult(NamedTuple):
+    """What a second model made of one detection's crop."""
+
+    model: str  # its file's stem
+    detections: "Detections"  # in the frame's pixels; a classifier's has one entry in `classes`
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +43,11 @@ class Detections:
     masks: Masks | None = None
     tracker_id: NDArray[np.int64] | None = None  # with tracking: from 1 in each source, and -1 for no track
     classes: tuple[ClassScore, ...] | None = None  # a classifier's, best first; it has no boxes
+    then: tuple[tuple[SecondResult, ...], ...] | None = None  # for each row, from the models that have looked
+
+    @classmethod
+    def empty(cls, names: tuple[str, ...]) -> "Detections":
+        return cls(np.empty((0, 4), np.float32), np.empty(0, np.float32), np.empty(0, np.int32), names)
 
     def __len__(self) -> int:
         return len(self.confidence)
@@ -61,7 +75,8 @@ class Detections:
         masks = self.masks
         if masks is not None:
             masks = Masks([masks.patches[row] for row in positions.tolist()], masks.size)
-        return replace(self, masks=masks, **arrays)
+        then = self.then and tuple(self.then[row] for row in positions.tolist())
+        return replace(self, masks=masks, then=then, **arrays)
 
     take = __getitem__
 
@@ -75,18 +90,56 @@ class Detections:
         if self.masks is not None:
             patches = [tuple(patch.moved(right, down) for patch in mask) for mask in self.masks.patches]
             arrays["masks"] = Masks(patches, size)
-        return replace(self, **arrays)
+        return replace(self, then=self._then_changed(lambda found: found.moved(right, down, size)), **arrays)
+
+    def scaled(self, before: tuple[int, int], size: tuple[int, int]) -> "Detections":
+        """From the pixels of a picture of the height and width `before`, to those of the same at `size`."""
+        if before == size:
+            return self
+        across, down = size[1] / before[1], size[0] / before[0]
+        factors = {
+            "xyxy": (across, down) * 2,
+            "keypoints": (across, down, 1),
+            "xywhr": (across, down, down, down, 1),
+        }
+        arrays: dict[str, Any] = {
+            name: values * np.array(factor, np.float32)
+            for name, factor in factors.items()
+            if (values := getattr(self, name)) is not None
+        }
+        if self.masks is not None:
+            patches = [tuple(_scaled(patch, across, down) for patch in mask) for mask in self.masks.patches]
+            arrays["masks"] = Masks(patches, size)
+        return replace(self, then=self._then_changed(lambda found: found.scaled(before, size)), **arrays)
+
+    def _then_changed(
+        self, change: Callable[["Detections"], "Detections"]
+    ) -> tuple[tuple[SecondResult, ...], ...] | None:
+        return self.then and tuple(
+            tuple(SecondResult(model, change(found)) for model, found in row) for row in self.then
+        )
 
     def draw(self, frame: NDArray[np.uint8] | Frame) -> NDArray[np.uint8]:
         """A BGR copy of the frame with boxes and labels on it."""
-        from edge_yolo.media.drawing import annotated
+        from edge_yolo.media.drawing import annotate, list_classes
 
+        picture = (frame if isinstance(frame, Frame) else Frame.from_array(frame)).bgr(exact=False)
+        annotate(picture, self, self._tags())
+        for _, found in chain(*self.then or ()):
+            if len(found):  # a face must neither have its person's colour nor hide that label
+                annotate(picture, found, found._tags(), first_colour=len(self.names), below=True)
+        list_classes(picture, self.classes or ())
+        return picture
+
+    def _tags(self) -> list[tuple[str, str]]:
         # A tracked object shows its id in place of its score.
         ids = [-1] * len(self) if self.tracker_id is None else self.tracker_id.tolist()
         notes = [
             f"#{i}" if i >= 0 else f"{s:.2f}" for i, s in zip(ids, self.confidence.tolist(), strict=True)
         ]
-        return annotated(frame, self, list(zip(self.labels, notes, strict=True)))
+        for row, results in enumerate(self.then or ()):
+            notes[row] += "".join(f" {each.label}" for _, found in results for each in found.classes or ())
+        return list(zip(self.labels, notes, strict=True))
 
     def to_supervision(self) -> Any:
         try:
@@ -108,6 +161,12 @@ class Detections:
             tracker_id=None if self.tracker_id is None else self.tracker_id.copy(),
             data=data,
         )
+
+
+def _scaled(patch: Patch, across: float, down: float) -> Patch:
+    (x, y), (wide, tall), (left, top, right, bottom) = patch.origin_xy, patch.cell_xy, patch.bounds
+    bounds = round(left * across), round(top * down), round(right * across), round(bottom * down)
+    return Patch(patch.logits, (x * across, y * down), (wide * across, tall * down), bounds)
 
 
 def rotated_corners(xywhr: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -1,6 +1,7 @@
 """Boxes, masks and keypoints on a frame, with labels in any script that a font on this machine covers."""
 
 import subprocess
+from collections.abc import Sequence
 from functools import cache, lru_cache
 from itertools import pairwise
 from typing import Protocol
@@ -10,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from edge_yolo.core.frame import Frame
 from edge_yolo.core.log import log
 from edge_yolo.core.masks import Crop, Masks
 
@@ -38,21 +38,34 @@ class Drawable(Protocol):
     def masks(self) -> Masks | None: ...
 
 
-def annotated(
-    frame: Frame | NDArray[np.uint8], found: Drawable, tags: list[tuple[str, str]]
-) -> NDArray[np.uint8]:
-    """A new BGR picture, with a name and a note on each box.
+def annotate(
+    picture: NDArray[np.uint8],
+    found: Drawable,
+    tags: list[tuple[str, str]],
+    first_colour: int = 0,
+    below: bool = False,
+) -> None:
+    """In place, with a name and a note on each box.
 
-    Lines and letters scale with it, and the best detection lies on top.
+    Lines and letters scale with the picture, and the best detection lies on top.
     """
-    frame = frame if isinstance(frame, Frame) else Frame.from_array(frame)
-    picture = frame.bgr(exact=False)
     line, label_height = _pen(picture)
-    boxes = _draw_shapes(picture, found, line)
-    for box, class_id, (name, note) in list(zip(boxes, found.class_id.tolist(), tags, strict=True))[::-1]:
-        tag = _tag(name if can_draw(name) else str(class_id), note, class_colour(class_id), label_height)
-        _attach(picture, tag, box)
-    return picture
+    colours = [class_colour(first_colour + class_id) for class_id in found.class_id.tolist()]
+    rows = zip(
+        _draw_shapes(picture, found, colours, line), found.class_id.tolist(), colours, tags, strict=True
+    )
+    for box, class_id, colour, (name, note) in list(rows)[::-1]:
+        shown = name if can_draw(name) else str(class_id), note if can_draw(note) else note.partition(" ")[0]
+        place = (box[0], box[3] + label_height) * 2 if below else box
+        _attach(picture, _tag(*shown, colour, label_height), place)
+
+
+def list_classes(picture: NDArray[np.uint8], classes: Sequence[tuple[str, int, float]]) -> None:
+    """In place, down from the top left: a classifier's labels, ids and scores."""
+    height = _pen(picture)[1]
+    for row, (name, class_id, score) in enumerate(classes[: len(picture) // height], 1):
+        tag = _tag(name if can_draw(name) else str(class_id), f"{score:.2f}", class_colour(class_id), height)
+        _attach(picture, tag, (0, row * height, 0, row * height))
 
 
 def caption(picture: NDArray[np.uint8], name: str, note: str, point: list[int]) -> None:
@@ -67,9 +80,11 @@ def _pen(picture: NDArray[np.uint8]) -> tuple[int, int]:
     return max(round(extent / 320), 1), max(round(extent / 32), 13)
 
 
-def _draw_shapes(picture: NDArray[np.uint8], found: Drawable, line: int) -> list[Corners]:
+def _draw_shapes(
+    picture: NDArray[np.uint8], found: Drawable, by_row: list[Colour], line: int
+) -> list[Corners]:
     """Masks, then boxes and keypoints over them. Gives the boxes that the labels attach to."""
-    colours = list(enumerate(map(class_colour, found.class_id.tolist())))[::-1]
+    colours = list(enumerate(by_row))[::-1]
     boxes: list[Corners] = found.xyxy.round().astype(int).tolist()
     corners = found.corners
     if found.masks:

@@ -2,25 +2,27 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
+from edge_yolo.backends.protocol import Backend
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.options import HINTS, THRESHOLDS, Options, parse_thresholds
 from edge_yolo.core.overrides import overridden
 from edge_yolo.core.spec import ModelSpec
-from edge_yolo.detector import Detector
+from edge_yolo.detector import Detector, open_second
 from edge_yolo.media.cameras.camera import is_live, parse_camera
 from edge_yolo.media.sources import OnError, expand
 from edge_yolo.models.references import model_inputs, names_an_engine
 from edge_yolo.service.config import TLS_FILES, CameraConfig, Config, given
 from edge_yolo.service.document import Document
-from edge_yolo.streaming.camera_feed import CameraFeed
 from edge_yolo.streaming.feeds import Feed
 from edge_yolo.streaming.scheduler import Lane
+from edge_yolo.streaming.second_options import SecondOptions
 from edge_yolo.streaming.sources import FileFeed, frame_sizes
 
 # A change to one of these reconnects the camera.
@@ -72,6 +74,7 @@ class Assembly:
             file.name for feed in self._feeds.values() if isinstance(feed, FileFeed) for file in feed.files
         ]
         paths += given(mqtt, TLS_FILES).values() if (mqtt := self.config.sinks.mqtt) else []
+        paths += [str(file) for camera in self.config.cameras for then in camera.then for file in then.files]
         return [*map(Path, paths), *(file for files in self._files.values() for file in files)]
 
     def load(self) -> None:
@@ -93,6 +96,8 @@ class Assembly:
 
     def _feed(self, camera: CameraConfig) -> Feed:
         if is_live(camera.source):
+            from edge_yolo.streaming.camera_feed import CameraFeed
+
             parsed = parse_camera(camera.source, camera.username, camera.password)
             return CameraFeed(
                 replace(parsed, name=camera.name, timeout_s=camera.timeout_s, transport=camera.transport),
@@ -119,8 +124,7 @@ class Assembly:
             options = msgspec.structs.replace(options, **dict.fromkeys(dropped))
         if options.post != "plugin":  # so that a new threshold loads nothing
             options = msgspec.structs.replace(options, thresholds={})
-        files = [file.stat() for file in self._files[model]]
-        key = model, repr(options), tuple((file.st_ino, file.st_size, file.st_mtime_ns) for file in files)
+        key = _key(model, options, self._files[model])
         if key in self._inherited:
             return self._detectors.setdefault(key, self._inherited[key])
         feeds = [list(self._feeds.values())[number] for number in numbers]
@@ -138,6 +142,13 @@ class Assembly:
                 detector(_BLANK)
         return detector
 
+    def _second(self, number: int, second: SecondOptions) -> Backend:
+        with self._document.at(f"cameras[{number}].then[{self.config.cameras[number].then.index(second)}]"):
+            options = second.loading(self.options)
+            if (key := _key(second.model, options, second.files)) not in self._detectors:
+                self._detectors[key] = self._inherited.get(key) or open_second(second.model, options)
+        return self._detectors[key].runtime
+
     def _lane(self, number: int, spec: ModelSpec) -> Lane:
         camera, key = self.config.cameras[number], f"cameras[{number}]"
         own = parse_thresholds(given(camera, THRESHOLDS))
@@ -145,5 +156,13 @@ class Assembly:
             settings = overridden(spec.defaults, spec, {**self.options.thresholds, **own})
         if camera.track is None:
             camera = msgspec.structs.replace(camera, track=self.config.track)
+        feeds = list(self._feeds.values())
         with self._document.at(key):
-            return Lane(list(self._feeds.values())[number], settings, camera.stages(spec), fps=camera.fps)
+            stages = camera.stages(spec, feeds[number], feeds, partial(self._second, number))
+        return Lane(feeds[number], settings, stages, fps=camera.fps)
+
+
+def _key(model: str, options: Options, files: Sequence[Path]) -> Hashable:
+    """Equal for as long as a loaded model will do."""
+    stats = [file.stat() for file in files]
+    return model, repr(options), tuple((stat.st_ino, stat.st_size, stat.st_mtime_ns) for stat in stats)

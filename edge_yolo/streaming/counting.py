@@ -10,10 +10,11 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from edge_yolo.core.detections import SecondResult
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.overrides import class_ids
 from edge_yolo.core.spec import ModelSpec
-from edge_yolo.streaming.result import Event, Result
+from edge_yolo.streaming.result import Event, Result, then_entry
 from edge_yolo.streaming.stage import Stage
 from edge_yolo.streaming.zones import Anchor, Line, Point, Zone, anchor_points
 
@@ -38,6 +39,7 @@ class _Object:
     label: str = ""
     xyxy: Sequence[float] = ()
     confidence: float = 0
+    then: Sequence[SecondResult] = ()
     seen_s: float = 0  # on the tracker's clock
     seen_in: tuple[int, float, float | None] = (0, 0, None)  # that frame's index, time_s and timestamp
     visits: dict[str, _Visit] = field(default_factory=dict)  # by zone
@@ -49,7 +51,7 @@ class _Object:
         event: Any = {"id": uuid.uuid4().hex, "type": kind, **details}
         event |= {"tracker_id": self.tracker_id, "label": self.label}
         event |= {"xyxy": [round(at, 2) for at in self.xyxy], "confidence": round(self.confidence, 5)}
-        return cast(Event, event)
+        return cast(Event, event | then_entry(self.then))
 
 
 class Counting(Stage):
@@ -88,12 +90,13 @@ class Counting(Stage):
             found.labels,
             found.xyxy.tolist(),
             found.confidence.tolist(),
+            found.then or [()] * len(found),
             strict=True,
         )
         for key, point, sighting in zip(memory.keys, points, sightings, strict=True):
             if key in memory.last_seen_s:
                 seen = self._objects.get(key) or self._objects.setdefault(key, _Object())
-                seen.tracker_id, seen.label, seen.xyxy, seen.confidence = sighting
+                seen.tracker_id, seen.label, seen.xyxy, seen.confidence, seen.then = sighting
                 events += self._at_zones(seen, point, memory.now_s)
                 events += self._at_lines(seen, point)
         inside = {zone.name: 0 for zone, _, _ in self._zones}

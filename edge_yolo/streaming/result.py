@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import NotRequired, TypedDict
 
-from edge_yolo.core.detections import Detections
+from edge_yolo.core.detections import Detections, SecondResult
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.settings import Settings
 
 Overlay = Callable[[NDArray[np.uint8], "Result"], None]  # draws a result on a BGR picture, in place
+THEN_COLUMNS = ("then_labels", "then")
 
 
 class Event(TypedDict):
@@ -29,6 +30,7 @@ class Event(TypedDict):
     xyxy: list[float]
     confidence: float
     dwell_s: NotRequired[float]
+    then: NotRequired[list[dict[str, Any]]]
     # Only the exit of an object that vanished has these: they are those of its last sighting.
     frame: NotRequired[int]
     time_s: NotRequired[float]
@@ -80,6 +82,8 @@ class Result:
             "height": frame.size[0],
             "detections": _entries(found),
         }
+        if found.classes is not None:
+            record["classes"] = _classes(found)
         marks = {"overflowed": found.overflowed, "capped": found.capped, "held": self.held}
         record |= {key: True for key, holds in marks.items() if holds}
         if self.timestamp is not None:
@@ -125,4 +129,26 @@ def _entries(found: Detections) -> list[dict[str, Any]]:
         columns["mask"] = [found.masks.rle(index) for index in range(len(found))]
     if found.tracker_id is not None:
         columns["tracker_id"] = found.tracker_id.tolist()
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    entries = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    for entry, results in zip(entries, found.then or (), strict=False):
+        entry |= then_entry(results)
+    return entries
+
+
+def _classes(found: Detections) -> list[dict[str, Any]]:
+    return [each._asdict() | {"confidence": round(each.confidence, 5)} for each in found.classes or ()]
+
+
+def then_entry(results: Sequence[SecondResult]) -> dict[str, Any]:
+    """One object's `then`. With no key, nothing has looked at it; with an empty list, nothing was found."""
+    entries = [
+        {"model": model, **entry} for model, found in results for entry in _classes(found) or _entries(found)
+    ]
+    return {"then": entries} if results else {}
+
+
+def then_cells(entry: Mapping[str, Any]) -> list[str | None]:
+    """A detection's or an event's `then` for a table: its labels, and the whole as JSON."""
+    if (then := entry.get("then")) is None:
+        return [None, None]
+    return ["; ".join(each["label"] for each in then), json.dumps(then, ensure_ascii=False)]

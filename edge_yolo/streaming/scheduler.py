@@ -136,7 +136,10 @@ class Scheduler:
             if lane.stages and not backend.spec.baked:  # a plugin gives nothing below its own threshold
                 wanted = reduce(lambda settings, stage: stage.loosened(settings), lane.stages, wanted)
             queues.append(_Queue(lane, backend, wanted, wanted))
-        for backend in {queue.backend for queue in queues if queue.backend.batch > 1}:
+        # A classifier has no boxes by which its results could be narrowed for each camera.
+        for backend in {
+            at.backend for at in queues if at.backend.batch > 1 and not at.backend.spec.head.classifier
+        }:
             sharing = [queue for queue in queues if queue.backend is backend]
             for queue, shared in zip(sharing, shared_settings([at.wanted for at in sharing]), strict=True):
                 queue.shared = shared

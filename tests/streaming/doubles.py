@@ -76,7 +76,7 @@ class SerialBackend:
     """Like a GPU: it takes several batches, and works on one at a time. It notes when each one starts."""
 
     description, depth, on_gpu = "a double", 3, False
-    spec = SimpleNamespace(baked=None)
+    spec = SimpleNamespace(baked=None, head=SimpleNamespace(classifier=False))
 
     def __init__(self, batch=1, takes_s=0.0, find=lambda frames, settings: [boxes() for _ in frames]):
         self.batch, self._takes_s, self._find = batch, takes_s, find

@@ -51,6 +51,13 @@ def command(
         str | None,
         Option(metavar="L,T,R,B", help="Look only at this part of the picture, given in fractions."),
     ] = None,
+    then: Annotated[
+        list[str] | None,
+        Option(
+            metavar="MODEL[:CLASSES]",
+            help="Run this model too, on the crops of these classes. May be repeated.",
+        ),
+    ] = None,
     mqtt: Annotated[
         str | None, Option(metavar="URL", help="Publish to mqtt[s]://USER:PASSWORD@HOST[:PORT][/PREFIX].")
     ] = None,
@@ -65,6 +72,8 @@ def command(
     With no output named, a terminal gets a list of what was found, and a pipe gets JSON lines.
     In a camera's or broker's URL, ${NAME} stands for that environment variable.
     """
+    from msgspec import to_builtins
+
     from edge_yolo.cli.running import run_to_end
     from edge_yolo.core.log import log
     from edge_yolo.media.cameras.camera import is_live
@@ -77,14 +86,16 @@ def command(
     from edge_yolo.streaming.sources import FILES, FileFeed, feeds_of
 
     each = {"track": track, "fps": fps, "motion": motion, "roi": roi and roi.split(",")}
-    CameraOptions.parse(each)  # here, an error names the flag
+    seconds = CameraOptions.parse({**each, "then": then}).then  # here, an error names the flag
     failures = Failures()
     files = expand([source for source in sources if not is_live(source)], failures)
     if not (usable := [*filter(is_live, sources), *files]):
         return failures.exit_if_any()
     feeds = feeds_of(usable, failures, duration)
     cameras = [feed for feed in feeds if feed.is_camera]
-    inputs = model_inputs(model, flags.names, flags.spec)
+    inputs = model_inputs(model, flags.names, flags.spec) + [
+        file for second in seconds for file in second.files
+    ]
     exports = _exports(files, cameras, inputs, model, force, save, labels, coco, csv, crops)
     listed = not (json or save or mqtt or serve or exports)
     outputs = [output for export in exports for output in export.replaces]
@@ -106,7 +117,9 @@ def command(
         "model": model,
         # Labels come from the input that trainers and `eval` use.
         "detector": ({"fit": False} if labels or coco else {}) | flags.keywords(),
-        "cameras": [{"name": feed.name, "source": "-", **each} for feed in feeds],
+        "cameras": [
+            {"name": feed.name, "source": "-", "then": to_builtins(seconds), **each} for feed in feeds
+        ],
         "sinks": plain_keys({"mqtt": mqtt and {"url": mqtt}, "serve": serve and {"address": serve}}),
     }
     how = {"on_error": failures, "duration_s": duration, "feeds": feeds, "sinks": sinks}
@@ -116,6 +129,12 @@ def command(
     # A bar would be torn apart by results on the same terminal.
     scrolling = sys.stdout.isatty() and (STDOUT in (json, csv) or listed)
     with pipeline, progress_bar("frames", shown=not scrolling and not cameras) as report:
+        backend = pipeline.lanes[0].backend
+        if (labels or coco or crops) and backend and backend.spec.head.classifier:
+            flag = "--labels" if labels else "--coco" if coco else "--crops"
+            raise InputError(
+                f"{model} is a classifier, so it has no boxes for {flag}. Use --json, --csv or --save."
+            )
         summary, frames, signalled = run_to_end(pipeline, lambda done: report(done, total), failures)
     if signalled and files:
         raise KeyboardInterrupt  # a signal is how cameras end, but it leaves files half done
@@ -156,10 +175,33 @@ class _Listing:
         self._last: dict[str, Counter[str]] = {}
 
     def line(self, result: "Result") -> str | None:
-        frame, counts = result.frame, Counter(result.detections.labels)
+        frame, counts = result.frame, Counter(_described(result))
         before, self._last[result.camera] = self._last.get(result.camera), counts
         if frame.index and counts == before:
             return None
         moment = "" if frame.source in self._stills else f" at {frame.time_s:.2f} s"
         found = ", ".join(f"{label} x{count}" for label, count in counts.most_common()) or "nothing"
+        if classes := result.detections.classes:
+            found = ", ".join(f"{each.label} {each.confidence:.2f}" for each in classes)
         return printable(f"{frame.source}{moment}: {found}")
+
+
+def _described(result: "Result") -> list[str]:
+    """Each object, with what second models made of it. For a classifier, its best class."""
+    found = result.detections
+    if found.classes:
+        return [found.classes[0].label]
+    seen = [
+        sorted(
+            {
+                label
+                for _, second in row
+                for label in (*second.labels, *(each.label for each in second.classes or ()))
+            }
+        )
+        for row in found.then or [()] * len(found)
+    ]
+    return [
+        f"{label} ({', '.join(more)})" if more else label
+        for label, more in zip(found.labels, seen, strict=True)
+    ]

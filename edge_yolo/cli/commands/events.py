@@ -40,6 +40,7 @@ def command(
     from edge_yolo.core.outputs import csv_line
     from edge_yolo.service.events.database import FILE_NAME
     from edge_yolo.service.events.reader import EventReader, Filter
+    from edge_yolo.streaming.result import THEN_COLUMNS
 
     store = EventReader(folder)
     which = Filter(camera, since=_unix_time("--since", since), until=_unix_time("--until", until))
@@ -58,7 +59,7 @@ def command(
 
         lines, table, count = opened(json if json or csv else STDOUT, "lines"), opened(csv, "table"), 0
         if table:
-            table.write(csv_line(_COLUMNS))
+            table.write(csv_line(_COLUMNS + THEN_COLUMNS))
         for event in store.oldest(which):
             count += 1
             if lines:
@@ -90,7 +91,15 @@ def _local(event: dict[str, Any]) -> str:
 
 
 def _row(event: dict[str, Any]) -> list[object]:
-    return [_local(event), *map(event.get, _KEYS), *event["xyxy"], *map(event.get, _MORE_KEYS)]
+    from edge_yolo.streaming.result import then_cells
+
+    return [
+        _local(event),
+        *map(event.get, _KEYS),
+        *event["xyxy"],
+        *map(event.get, _MORE_KEYS),
+        *then_cells(event),
+    ]
 
 
 def _sentence(event: dict[str, Any]) -> str:

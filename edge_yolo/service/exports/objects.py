@@ -7,7 +7,7 @@ from edge_yolo.core.outputs import LineOutput, csv_line, write_output
 from edge_yolo.media.images import encode_image
 from edge_yolo.service.exports.export import Export, FrameNames, delete
 from edge_yolo.service.sinks.sink import plain_names
-from edge_yolo.streaming.result import Result
+from edge_yolo.streaming.result import THEN_COLUMNS, Result, then_cells
 
 _FRAME_KEYS = ("source", "frame", "time_s")
 _KEYS = ("label", "class_id", "confidence")
@@ -26,16 +26,15 @@ class Table(Export):
         if not self._columns:
             self._columns = _columns_of(result)
             lines.append(csv_line(self._columns))
-        for entry in record["detections"]:
+        for entry in record.get("classes", record["detections"]):
             values = [
                 *(record[key] for key in _FRAME_KEYS),
                 record.get("timestamp"),
                 *(entry[key] for key in _KEYS),
             ]
-            values += [*entry["xyxy"], entry.get("tracker_id"), *entry.get("xywhr", ())]
-            lines.append(
-                csv_line(values + [value for point in entry.get("keypoints", ()) for value in point])
-            )
+            values += [*entry.get("xyxy", [None] * 4), entry.get("tracker_id"), *entry.get("xywhr", ())]
+            values += [value for point in entry.get("keypoints", ()) for value in point]
+            lines.append(csv_line(values if result.detections.then is None else values + then_cells(entry)))
         if lines:
             self._output.write("\n".join(lines))
 
@@ -50,6 +49,7 @@ def _columns_of(result: Result) -> list[str]:
         *(*_FRAME_KEYS, "timestamp", *_KEYS, "x1", "y1", "x2", "y2", "tracker_id"),
         *(() if found.xywhr is None else _ROTATED),
         *(f"keypoint{point}_{part}" for point in points for part in ("x", "y", "confidence")),
+        *(() if found.then is None else THEN_COLUMNS),
     ]
 
 

@@ -10,10 +10,8 @@ from av import VideoFrame
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from numpy.typing import NDArray
 
-from edge_yolo.core.detections import Detections
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.log import log
-from edge_yolo.core.masks import Masks, Patch
 from edge_yolo.media.encoding.encoder import Encoding
 from edge_yolo.media.sampling import Sampler, Timeline
 from edge_yolo.service.sinks.sink import Outlet
@@ -70,9 +68,7 @@ class Footage:
 
 def drawn(result: Result, size: tuple[int, int]) -> NDArray[np.uint8]:
     """Made small first and drawn on afterwards, which is cheaper and keeps the letters sharp."""
-    frame, found = result.frame, result.detections
-    if size != frame.size:
-        found = _scaled(found, size, size[1] / frame.size[1], size[0] / frame.size[0])
+    frame, found = result.frame, result.detections.scaled(result.frame.size, size)
     return replace(result, frame=Frame((_bgr(frame, size),)), detections=found).draw()
 
 
@@ -92,23 +88,3 @@ def _bgr(frame: Frame, size: tuple[int, int]) -> NDArray[np.uint8]:
         yuv, format="bgr24", src_colorspace=matrix, src_color_range=levels, threads=1
     )
     return np.asarray(bgr.to_ndarray(), np.uint8)
-
-
-def _scaled(found: Detections, size: tuple[int, int], across: float, down: float) -> Detections:
-    def patch(at: Patch) -> Patch:
-        (x, y), (wide, tall), (left, top, right, bottom) = at.origin_xy, at.cell_xy, at.bounds
-        bounds = round(left * across), round(top * down), round(right * across), round(bottom * down)
-        return Patch(at.logits, (x * across, y * down), (wide * across, tall * down), bounds)
-
-    factors = {
-        "xyxy": (across, down) * 2,
-        "keypoints": (across, down, 1),
-        "xywhr": (across, down, down, down, 1),
-    }
-    changes: dict[str, Any] = {
-        name: values * np.array(factor, np.float32)
-        for name, factor in factors.items()
-        if (values := getattr(found, name)) is not None
-    }
-    masks = found.masks and Masks([tuple(map(patch, each)) for each in found.masks.patches], size)
-    return replace(found, masks=masks, **changes)
