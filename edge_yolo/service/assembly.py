@@ -38,6 +38,7 @@ class Assembly:
         config: Config,
         document: Document,
         earlier: "Assembly | None",
+        rereads: bool,
         on_error: OnError,
         duration_s: float | None,
         feeds: Sequence[Feed],
@@ -48,6 +49,8 @@ class Assembly:
         self.lanes: list[Lane] = []
         self._detectors: dict[Hashable, Detector] = {}
         self._inherited: dict[Hashable, Detector] = dict(earlier._detectors) if earlier else {}
+        self._stamps: dict[str, Hashable] = {}  # of each model's files
+        self._known = earlier._stamps if earlier and not rereads else {}
         self._feeds: dict[Hashable, Feed] = {}
         ready: dict[Hashable, Feed] = earlier._feeds if earlier else {feed.name: feed for feed in feeds}
         for number, camera in enumerate(config.cameras):
@@ -124,9 +127,6 @@ class Assembly:
             options = msgspec.structs.replace(options, **dict.fromkeys(dropped))
         if options.post != "plugin":  # so that a new threshold loads nothing
             options = msgspec.structs.replace(options, thresholds={})
-        key = _key(model, options, self._files[model])
-        if key in self._inherited:
-            return self._detectors.setdefault(key, self._inherited[key])
         feeds = [list(self._feeds.values())[number] for number in numbers]
         cameras = max(sum(feed.is_camera for feed in feeds), 1)
         sizes = [
@@ -134,7 +134,12 @@ class Assembly:
             for number, feed in zip(numbers, feeds, strict=True)
             for size in frame_sizes(feed)
         ]
-        options = msgspec.structs.replace(options.for_frames(sizes), cameras=cameras)
+        # An engine for every shape will always do, and one fitted to the frames only while they stay.
+        fitted = options.for_frames(sizes)
+        for key in (self._key(model, choice, self._files[model]) for choice in (options, fitted)):
+            if key in self._inherited:
+                return self._detectors.setdefault(key, self._inherited[key])
+        options = msgspec.structs.replace(fitted, cameras=cameras)
         with self._document.at("model" if is_main else f"cameras[{numbers[0]}].model"):
             detector = Detector.open(model, options, lambda spec: [self._lane(at, spec) for at in numbers])
             self._detectors[key] = detector
@@ -145,7 +150,7 @@ class Assembly:
     def _second(self, number: int, second: SecondOptions) -> Backend:
         with self._document.at(f"cameras[{number}].then[{self.config.cameras[number].then.index(second)}]"):
             options = second.loading(self.options)
-            if (key := _key(second.model, options, second.files)) not in self._detectors:
+            if (key := self._key(second.model, options, second.files)) not in self._detectors:
                 self._detectors[key] = self._inherited.get(key) or open_second(second.model, options)
         return self._detectors[key].runtime
 
@@ -161,8 +166,7 @@ class Assembly:
             stages = camera.stages(spec, feeds[number], feeds, partial(self._second, number))
         return Lane(feeds[number], settings, stages, fps=camera.fps)
 
-
-def _key(model: str, options: Options, files: Sequence[Path]) -> Hashable:
-    """Equal for as long as a loaded model will do."""
-    stats = [file.stat() for file in files]
-    return model, repr(options), tuple((stat.st_ino, stat.st_size, stat.st_mtime_ns) for stat in stats)
+    def _key(self, model: str, options: Options, files: Sequence[Path]) -> Hashable:
+        """Equal for as long as a loaded model will do. Only a reload or `set_model` heeds a changed file."""
+        stamps = tuple((at.st_ino, at.st_size, at.st_mtime_ns) for at in map(Path.stat, files))
+        return model, repr(options), self._stamps.setdefault(model, self._known.get(model, stamps))

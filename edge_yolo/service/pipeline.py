@@ -204,7 +204,7 @@ class Pipeline(Stream):
         sinks = config.sinks if given(config.sinks) else SinksConfig(json=self._default_json)
         with ExitStack() as undo:
             earlier = self._assemblies[-1] if self._assemblies else None
-            assembly = self._assemble(config, document, earlier)
+            assembly = self._assemble(config, document, earlier, rereads)
             undo.callback(assembly.close, keeping=earlier)
             inputs = [*filter(None, [self._path]), *assembly.inputs()]
             if not earlier or sinks.json != earlier.config.sinks.json:

@@ -156,7 +156,7 @@ def test_a_stage_may_crop_skip_and_loosen(open_pipeline, monkeypatch):
         def before(self, view):
             return None if view.index % 2 == 0 else view
 
-    monkeypatch.setattr(CameraOptions, "stages", lambda self, spec: [EveryOther()])
+    monkeypatch.setattr(CameraOptions, "stages", lambda *given: [EveryOther()])
     results = list(open_pipeline({"conf": 0.9}))
     assert [result.to_dict().get("held", False) for result in results[:4]] == [False, False, True, False]
     assert {(len(result.detections), result.settings.conf) for result in results} == {(2, 0.9)}

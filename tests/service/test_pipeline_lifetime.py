@@ -5,10 +5,11 @@ import os
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 
-from edge_yolo import InputError, Pipeline
+from edge_yolo import Detector, InputError, Pipeline
 from edge_yolo.service.document import Document
 from tests.clips import play, save_clip
 from tests.squares import picture
@@ -110,3 +111,22 @@ def test_an_update_that_changes_nothing_costs_no_inference(folder):
             held.append(result.held)
             pipeline.update("a", conf=0.5, roi=[0, 0, 1, 1])
     assert held.count(False) == 2
+
+
+@pytest.mark.parametrize("meanwhile", [Path.unlink, lambda path: path.write_bytes(b"half a copy")])
+def test_an_update_leaves_the_running_model_alone_whatever_became_of_its_file(folder, meanwhile):
+    with Pipeline("m.onnx", [CAMERA]) as pipeline:
+        meanwhile(folder / "m.onnx")
+        pipeline.update(conf=0.5)
+        pipeline.add_camera("b", "c.mp4")
+        assert [result.detections.labels for result in pipeline] == [["red"]] * 60
+
+
+def test_a_model_that_was_fitted_to_the_frames_is_opened_again_for_another_shape(folder, monkeypatch):
+    fits, opened = [], Detector.open
+    monkeypatch.setattr(Detector, "open", lambda *given: fits.append(given[1].fit) or opened(*given))
+    with Pipeline("m.onnx", [CAMERA]) as pipeline:
+        pipeline.update(conf=0.5)
+        pipeline.add_camera("b", "c.mp4", roi=[0, 0, 0.25, 1])
+        pipeline.remove_camera("b")
+    assert fits == [(64, 96), True]

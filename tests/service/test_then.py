@@ -120,6 +120,8 @@ def test_where_the_model_ends_and_the_classes_begin(folder, text, keys):
         (["--then", "gone.onnx"], "gone.onnx: cannot be read"),
         (["--then", "p.png"], "not an ONNX file"),
         (["--then", "colour.onnx:rde"], "Did you mean 'red'?"),
+        (["--coco", "-"], "Name the file"),
+        (["--fps", "0"], "fps: expected a number > 0"),
         (["--then", "colour.onnx", "--json", "colour.onnx", "--force"], "colour.onnx"),
     ],
 )

@@ -72,8 +72,6 @@ def command(
     With no output named, a terminal gets a list of what was found, and a pipe gets JSON lines.
     In a camera's or broker's URL, ${NAME} stands for that environment variable.
     """
-    from msgspec import to_builtins
-
     from edge_yolo.cli.running import run_to_end
     from edge_yolo.core.log import log
     from edge_yolo.media.cameras.camera import is_live
@@ -83,10 +81,14 @@ def command(
     from edge_yolo.service.pipeline import Pipeline
     from edge_yolo.service.sinks.sink import JsonSink, Sink
     from edge_yolo.streaming.camera_options import CameraOptions
+    from edge_yolo.streaming.second_options import SecondOptions
     from edge_yolo.streaming.sources import FILES, FileFeed, feeds_of
 
-    each = {"track": track, "fps": fps, "motion": motion, "roi": roi and roi.split(",")}
-    seconds = CameraOptions.parse({**each, "then": then}).then  # here, an error names the flag
+    each: dict[str, object] = {"track": track, "fps": fps, "motion": motion, "roi": roi and roi.split(",")}
+    each["then"] = list(map(SecondOptions.keys_of, then or ()))
+    seconds = Document(each).convert(CameraOptions).then  # here, an error names the flag
+    if coco == Path(STDOUT):
+        raise InputError("--coco writes a file, with a folder of frames beside it. Name the file.")
     failures = Failures()
     files = expand([source for source in sources if not is_live(source)], failures)
     if not (usable := [*filter(is_live, sources), *files]):
@@ -117,9 +119,7 @@ def command(
         "model": model,
         # Labels come from the input that trainers and `eval` use.
         "detector": ({"fit": False} if labels or coco else {}) | flags.keywords(),
-        "cameras": [
-            {"name": feed.name, "source": "-", "then": to_builtins(seconds), **each} for feed in feeds
-        ],
+        "cameras": [{"name": feed.name, "source": "-", **each} for feed in feeds],
         "sinks": plain_keys({"mqtt": mqtt and {"url": mqtt}, "serve": serve and {"address": serve}}),
     }
     how = {"on_error": failures, "duration_s": duration, "feeds": feeds, "sinks": sinks}
