@@ -145,9 +145,10 @@ class SecondModels(Stage):
         if not count and started_s >= self._rested_s:
             count = due[0].model.backend.batch
         if count:
+            timed = [job.model for job in due[:count] if job.model.crop_s < math.inf]  # a first run is slow
             _look(due[:count], frame, now_s, live=True)
             self._turn += count
-            self._rested_s = started_s + (time.monotonic() - started_s) * cameras / _LEAST_SHARE
+            self._rested_s = started_s + sum(model.crop_s for model in timed) * cameras / _LEAST_SHARE
 
 
 class _Source:
@@ -215,7 +216,8 @@ def _look(jobs: Sequence[_Job], frame: Frame, now_s: float, live: bool) -> None:
         results = backend.detect(crops, settings) if live else backend.submit(crops, settings).collect()
         for job, crop, found in zip(own, crops, results, strict=True):
             job.looks.add(found, crop.size, now_s, model.settings.conf)
-        model.crop_s = (time.monotonic() - started_s) / len(own)
+        # One slow run, as a GPU's first at a new shape is, must not hold up the looks after it.
+        model.crop_s = min((time.monotonic() - started_s) / len(own), 2 * model.crop_s)
 
 
 def _elected(

@@ -111,13 +111,14 @@ def test_nothing_found_differs_from_not_looked_at():
 CROWD = boxes(*((0, 0, 10 + number, 20) for number in range(40)))
 
 
-def crowded(monkeypatch, crop_s, tracking, busy=False):
+def crowded(monkeypatch, crop_s, tracking, busy=False, slow_frame=None):
     """Ten seconds of a 10 fps camera: the time that each frame's looks took, and how often each was seen."""
     backend, feeds = Looker(crop_s=crop_s), [HandFeed("cam", 0.1), HandFeed("other", 0.1)]
     monkeypatch.setattr(second_models, "time", SimpleNamespace(monotonic=lambda: backend.now_s))
     stage, spent = stage_of(backend, feeds=feeds), []
     for number in range(100):
         backend.now_s = started_s = max(backend.now_s, number / 10)
+        backend._crop_s = 1.0 if number == slow_frame else crop_s
         feeds[1].waiting.clear()
         feeds[1].waiting.extend([SimpleNamespace(at_s=started_s - 0.09)] * busy)
         stage.after(tracked(CROWD, started_s, timestamp=1) if tracking else result(CROWD, timestamp=1))
@@ -136,8 +137,13 @@ def test_a_crowd_takes_turns_within_its_cameras_share(monkeypatch, tracking):
 @pytest.mark.parametrize(("crop_s", "busy"), [(0.01, True), (0.05, False)])
 def test_with_no_time_to_spare_looks_are_rare_but_go_on(monkeypatch, crop_s, busy):
     spent, looks = crowded(monkeypatch, crop_s, True, busy)
-    assert 0.3 <= sum(spent) <= 0.55
+    assert 0.3 <= sum(spent[1:]) <= 0.55
     assert max(looks) <= min(looks) + 1
+
+
+@pytest.mark.parametrize("slow_frame", [0, 5])
+def test_one_slow_run_does_not_hold_up_the_later_looks(monkeypatch, slow_frame):
+    assert min(crowded(monkeypatch, 0.01, True, slow_frame=slow_frame)[1]) >= 4
 
 
 def test_a_recording_gets_every_look():

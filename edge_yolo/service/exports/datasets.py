@@ -15,7 +15,7 @@ from edge_yolo.core.detections import Detections, rotated_corners
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import file_identity, read_bytes, require_writable
 from edge_yolo.core.masks import Crop
-from edge_yolo.core.outputs import Kind, write_output
+from edge_yolo.core.outputs import GrowingOutput, Kind, write_output
 from edge_yolo.core.yaml_files import read_yaml
 from edge_yolo.media.images import encode_image
 from edge_yolo.service.exports.export import Export, FrameNames, delete
@@ -148,8 +148,10 @@ class CocoFile(Export):
         self._entries: dict[str, list[str]] = {"images": [], "annotations": [], "categories": []}
         super().__init__("the COCO file", [(path, "labels"), *((at, "picture") for at in self._earlier)])
         self._listed: set[tuple[str, int]] = set()  # a source may be named twice
+        self._claim: GrowingOutput | None = None  # keeps a second run off the file until it is written
 
     def write(self, result: Result) -> None:
+        self._claim = self._claim or GrowingOutput(self._path, "labels")
         delete(self._earlier)
         found, frame, images = result.detections, result.frame, self._entries["images"]
         if result.held or (frame.source, frame.index) in self._listed:
@@ -184,6 +186,8 @@ class CocoFile(Export):
             lists = (f'"{key}": [\n' + ",\n".join(entries) + "\n]" for key, entries in self._entries.items())
             info = json.dumps({"description": _credit(self._model)})
             write_output(self._path, f'{{"info": {info},\n' + ",\n".join(lists) + "}", "labels")
+        if self._claim:
+            self._claim.close()
 
 
 def _coco_annotations(found: Detections) -> Iterator[dict[str, Any]]:
