@@ -31,8 +31,7 @@ from benchmark_gpu_rig import (
 
 from edge_yolo import Detections, Detector
 from edge_yolo.backends.gpu.backend import GpuBackend
-from edge_yolo.backends.gpu.cuda.device import Device
-from edge_yolo.backends.gpu.cuda.driver import pycuda
+from edge_yolo.backends.gpu.cuda.device import Device, pycuda
 from edge_yolo.backends.gpu.cuda.streams import Graph, Stream
 from edge_yolo.backends.gpu.engine.bindings import installed_module
 from edge_yolo.core.errors import EdgeYoloError

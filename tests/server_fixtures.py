@@ -67,11 +67,10 @@ class Rig:
     def feed(self, source, keep_s=None, on_gpu=False, **changes):
         """A started feed, whose frames the test takes with `take`."""
         feed = camera_feed.CameraFeed(replace(parse_camera(source), **changes))
-        feed.on_gpu = on_gpu
         if keep_s:
             feed.clips(keep_s)
         self._stack.callback(lambda: (feed.stop(), feed.join(time.monotonic() + 1)))
-        feed.start(threading.Condition(), ahead=2)
+        feed.start(threading.Condition(), ahead=2, on_gpu=on_gpu)
         return feed
 
     def broker(self, **options):

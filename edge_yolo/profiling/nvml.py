@@ -5,7 +5,7 @@ from typing import Any
 
 import pynvml
 
-from edge_yolo.backends.gpu.cuda.driver import pycuda
+from edge_yolo.backends.gpu.cuda.device import pycuda
 from edge_yolo.core.errors import SetupError
 from edge_yolo.profiling.sensors import Reading, Throttling
 

@@ -61,19 +61,19 @@ class CameraConfig(_CameraKeys, frozen=True, kw_only=True):
     model: Text | None = None
 
 
-class _Encoded(_Section, frozen=True, kw_only=True):
+class Encoding(_Section, frozen=True, kw_only=True):
     height: Annotated[int, Meta(ge=16, le=8640)] | None = None
     fps: Annotated[float, Meta(gt=0, le=1000)] | None = None
     encoder: Literal["auto", "software"] = "auto"
 
 
-class StreamConfig(_Encoded, frozen=True, kw_only=True):
+class StreamConfig(Encoding, frozen=True, kw_only=True):
     url: Text
     username: str | None = None
     password: str | None = None
 
 
-class VideoConfig(_Encoded, frozen=True, kw_only=True):
+class VideoConfig(Encoding, frozen=True, kw_only=True):
     folder: Text
     segment_s: Annotated[float, Meta(ge=1, le=86400)] = SEGMENT_S
     keep: Count | None = None

@@ -28,17 +28,14 @@ def make_sink(key: str, config: Any, inputs: Sequence[Path], service: bool) -> S
     """Checks its keys, and takes no port or file. A `service` outlives a file that cannot be written."""
     if key == "json":
         return JsonSink(config, append=True)
-    if key in ("video", "stream"):
-        from edge_yolo.media.encoding.encoder import Encoding
-        from edge_yolo.service.sinks.stream import StreamSink
+    if key == "video":
         from edge_yolo.service.sinks.video import VideoSink
 
-        encoding = Encoding(config.height, config.fps, config.encoder)
-        if key == "stream":
-            return StreamSink(config.url, config.username, config.password, encoding)
-        return VideoSink(
-            Path(config.folder), config.segment_s, config.keep, inputs, service, encoding=encoding
-        )
+        return VideoSink(Path(config.folder), config.segment_s, config.keep, inputs, service, encoding=config)
+    if key == "stream":
+        from edge_yolo.service.sinks.stream import StreamSink
+
+        return StreamSink(config.url, config.username, config.password, config)
     if key == "events":
         from edge_yolo.service.events.sink import EventSink
 

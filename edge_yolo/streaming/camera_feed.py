@@ -3,7 +3,7 @@
 import atexit
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -12,6 +12,7 @@ from weakref import WeakSet
 from edge_yolo.core.addresses import expanded
 from edge_yolo.core.errors import InputError, SetupError
 from edge_yolo.core.files import free_name
+from edge_yolo.core.frame import Frame
 from edge_yolo.core.log import log
 from edge_yolo.media.cameras.camera import (
     RTSP_REQUESTS,
@@ -173,8 +174,6 @@ def camera_feeds(
 
 def _capture_for(camera: Camera, intake: Intake) -> Capture:
     if camera.kind == "demo":
-        from edge_yolo.media.cameras.demo import DemoCapture
-
         return DemoCapture(camera, intake)
     needs_gstreamer = camera.kind in ("csi", "gst")
     if needs_gstreamer or is_jetson():
@@ -189,3 +188,24 @@ def _capture_for(camera: Camera, intake: Intake) -> Capture:
     from edge_yolo.media.cameras.pyav import AvCapture
 
     return AvCapture(camera, intake)
+
+
+class DemoCapture:
+    """`demo://live`: the built-in scene at a camera's pace, without end."""
+
+    path = "the built-in scene"
+    recorded = False
+
+    def __init__(self, camera: Camera, intake: Intake) -> None:
+        self._camera, self._intake = camera, intake
+
+    def frames(self, stopping: threading.Event) -> Generator[Frame, None, None]:
+        from edge_yolo.media import scene
+
+        options, due_s = self._camera.options, time.monotonic()
+        for frame, _ in scene.scene_frames(int(options.get("seed", 0)), size=self._camera.size or scene.SIZE):
+            if stopping.wait(due_s - time.monotonic()):
+                return
+            if admitted := self._intake.picture(None, recorded=False):
+                yield replace(frame, index=admitted.number, time_s=admitted.time_s)
+            due_s = max(due_s + 1 / int(options.get("fps", scene.FPS)), time.monotonic())

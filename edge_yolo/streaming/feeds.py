@@ -57,15 +57,6 @@ class Feed:
         self._sampler.fps = fps
 
     @property
-    def on_gpu(self) -> bool:
-        """Whether frames that the GPU can decode are left there. Set it before `start`."""
-        return self._sampler.on_gpu
-
-    @on_gpu.setter
-    def on_gpu(self, on_gpu: bool) -> None:
-        self._sampler.on_gpu = on_gpu
-
-    @property
     def skipped(self) -> int:
         """Frames left out for `fps`."""
         return self._sampler.skipped
@@ -78,9 +69,12 @@ class Feed:
         """Where to cut clips of the last `keep_s` seconds, from now on. None if there can be none."""
         return None
 
-    def start(self, changed: threading.Condition, ahead: int) -> None:
-        """`changed` guards `waiting`. A recording is read at most `ahead` frames ahead."""
-        self._changed, self._ahead = changed, ahead
+    def start(self, changed: threading.Condition, ahead: int, on_gpu: bool = False) -> None:
+        """`changed` guards `waiting`. A recording is read at most `ahead` frames ahead.
+
+        With `on_gpu`, frames that the GPU can decode are left there.
+        """
+        self._changed, self._ahead, self._sampler.on_gpu = changed, ahead, on_gpu
         for thread in self._threads:
             thread.start()
 

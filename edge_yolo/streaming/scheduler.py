@@ -123,8 +123,7 @@ class Scheduler:
                     stage.inherit(replaced)
             queue.lane.feed.fps = queue.lane.fps
             if queue.lane.feed not in started:
-                queue.lane.feed.on_gpu = queue.backend.on_gpu
-                queue.lane.feed.start(self._changed, ahead=queue.backend.batch + 1)
+                queue.lane.feed.start(self._changed, queue.backend.batch + 1, queue.backend.on_gpu)
         self._queues.sort(key=lambda queue: queue.served_s)  # or frequent changes would serve only the first
         then()
 

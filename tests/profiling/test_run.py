@@ -15,9 +15,9 @@ import edge_yolo
 from edge_yolo import Detector, InputError
 from edge_yolo.backends.cpu.backend import CpuBackend
 from edge_yolo.core.tracing import Recorder, listening
-from edge_yolo.media.cameras.demo import DemoCapture
 from edge_yolo.profiling import summary
 from edge_yolo.profiling.figures import Times
+from edge_yolo.streaming.camera_feed import DemoCapture
 from tests.backends.backends import assert_same, picture, small_model_path
 from tests.clips import save_clip
 from tests.exports import save_export

@@ -10,8 +10,8 @@ import pytest
 
 import edge_yolo
 from edge_yolo import InputError
-from edge_yolo.media.cameras.demo import DemoCapture
 from edge_yolo.profiling import service
+from edge_yolo.streaming.camera_feed import DemoCapture
 from edge_yolo.streaming.tracking import Tracking
 from tests.clips import save_clip
 from tests.squares import picture, save_model

@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 from edge_yolo.backends.gpu.cuda import streams
-from edge_yolo.backends.gpu.cuda.device import Device
-from edge_yolo.backends.gpu.cuda.driver import pycuda
+from edge_yolo.backends.gpu.cuda.device import Device, pycuda
 from edge_yolo.backends.gpu.cuda.kernels import Kernels
 from edge_yolo.backends.gpu.cuda.letterbox import Letterbox
 from edge_yolo.backends.gpu.cuda.memory import DeviceBuffer, Mirror

@@ -57,7 +57,7 @@ class HandFeed(Feed):
             Frame((bgr() if pixels is None else pixels,), source=self.name, index=self.captured), live=True
         )
 
-    def start(self, changed, ahead):
+    def start(self, changed, ahead, on_gpu=False):
         super().start(changed, ahead)
         self.on_start(self)
 

@@ -14,7 +14,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from edge_yolo.backends.gpu.cuda.driver import pycuda
+from edge_yolo.backends.gpu.cuda.device import pycuda
 from edge_yolo.backends.gpu.cuda.kernels import Kernels
 from edge_yolo.backends.gpu.cuda.letterbox import Letterbox
 from edge_yolo.backends.gpu.cuda.selection import DeviceTensor, SelectionBuffers, Selector, check_tensors

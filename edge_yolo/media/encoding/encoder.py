@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import closing
 from fractions import Fraction
 from functools import cache, partial
-from typing import Literal, NamedTuple
 
 import av
 import cv2
@@ -31,14 +30,6 @@ SOFTWARE = "libx264"
 _LIVE_KEY_TICKS = TICKS_PER_SECOND  # a viewer who joins waits for the next key frame
 _TRIAL_FRAMES, _TRIAL_LEVELS = 3, 8  # and how far off they may be, on average
 _trying = threading.Lock()
-
-
-class Encoding(NamedTuple):
-    """What a user may choose."""
-
-    height: int | None = None
-    fps: float | None = None
-    encoder: Literal["auto", "software"] = "auto"
 
 
 class Encoder:

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.log import log
-from edge_yolo.media.encoding.encoder import Encoding
 from edge_yolo.media.sampling import Sampler, Timeline
+from edge_yolo.service.config import Encoding
 from edge_yolo.service.sinks.sink import Outlet
 from edge_yolo.streaming.result import Result
 

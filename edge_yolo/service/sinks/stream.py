@@ -10,9 +10,9 @@ from edge_yolo.core.addresses import Address
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.log import log
 from edge_yolo.media.cameras.camera import authorities_file
-from edge_yolo.media.encoding.encoder import Encoder, Encoding
+from edge_yolo.media.encoding.encoder import Encoder
 from edge_yolo.media.encoding.rtsp import NotPublished, Publisher, PublisherRefused
-from edge_yolo.service.config import CameraConfig
+from edge_yolo.service.config import CameraConfig, Encoding
 from edge_yolo.service.sinks.footage import Footage, drawn
 from edge_yolo.service.sinks.sink import FRAME_BACKLOG, Outlet, Sink, Site
 from edge_yolo.streaming.result import Result

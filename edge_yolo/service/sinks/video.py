@@ -10,9 +10,8 @@ from pathlib import Path
 
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import file_identity, free_name, require_writable, unwritable
-from edge_yolo.media.encoding.encoder import Encoding
 from edge_yolo.media.video_writer import VideoWriter, playable_s, written_by_us
-from edge_yolo.service.config import SEGMENT_S
+from edge_yolo.service.config import SEGMENT_S, Encoding
 from edge_yolo.service.retention import Limits, Retention
 from edge_yolo.service.sinks.footage import Footage, drawn
 from edge_yolo.service.sinks.sink import FRAME_BACKLOG, VIDEO_FINISH_S, Outlet, Sink, Site

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from edge_yolo import Detector
-from edge_yolo.backends.gpu.cuda.driver import call, pycuda
+from edge_yolo.backends.gpu.cuda.device import call, pycuda
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.settings import Settings

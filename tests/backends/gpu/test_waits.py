@@ -12,8 +12,7 @@ import pytest
 
 import edge_yolo
 from edge_yolo.backends.gpu import launcher
-from edge_yolo.backends.gpu.cuda.device import Device
-from edge_yolo.backends.gpu.cuda.driver import pycuda
+from edge_yolo.backends.gpu.cuda.device import Device, pycuda
 from edge_yolo.backends.gpu.cuda.memory import Pitched
 from edge_yolo.backends.gpu.cuda.streams import Event, Stream
 from edge_yolo.backends.gpu.cuda.transfers import copy_nv12

@@ -10,7 +10,7 @@ from av.video.reformatter import ColorRange, Colorspace
 
 from edge_yolo import Frame, Pipeline, Result
 from edge_yolo.core.masks import Masks, Patch
-from edge_yolo.media.encoding.encoder import Encoding
+from edge_yolo.service.config import Encoding
 from edge_yolo.service.sinks import footage
 from edge_yolo.service.sinks.footage import Footage, drawn
 from edge_yolo.service.sinks.sink import FRAME_BACKLOG, Outlet
@@ -57,7 +57,7 @@ def test_a_smaller_picture_is_drawn_as_if_it_had_been_detected_at_that_size(shap
 def test_the_picture_shrinks_for_a_while_if_encoding_falls_behind(
     monkeypatch, caplog, height, slow, expected
 ):
-    free, made = threading.Event(), Footage("the video", Encoding(height))
+    free, made = threading.Event(), Footage("the video", Encoding(height=height))
     outlet = Outlet(made.name, lambda item: slow and free.wait(), FRAME_BACKLOG, thinning=True)
     outlet.start(threading.Event())
     each = result(boxes(), size=(1080, 1920), timestamp=0)

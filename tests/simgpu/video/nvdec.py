@@ -8,8 +8,7 @@ from types import SimpleNamespace
 import av
 import numpy as np
 
-from edge_yolo.backends.gpu.cuda.device import Device
-from edge_yolo.backends.gpu.cuda.driver import pycuda
+from edge_yolo.backends.gpu.cuda.device import Device, pycuda
 from edge_yolo.media.gpu import decoder
 
 PITCH_ALIGNMENT = 256

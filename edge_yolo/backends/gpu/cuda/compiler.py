@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from edge_yolo.backends.gpu.cuda.driver import newest_cuda_major
+from edge_yolo.backends.gpu.cuda.device import newest_cuda_major
 from edge_yolo.core.cache import Entry, read_verified, write_with_checksum
 from edge_yolo.core.errors import InputError, SetupError
 from edge_yolo.core.files import read_bytes, sha256

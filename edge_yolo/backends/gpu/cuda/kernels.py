@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_yolo.backends.gpu.cuda.compiler import compiled_kernels
-from edge_yolo.backends.gpu.cuda.device import Device
-from edge_yolo.backends.gpu.cuda.driver import pycuda
+from edge_yolo.backends.gpu.cuda.device import Device, pycuda
 from edge_yolo.backends.gpu.cuda.streams import Stream
 from edge_yolo.ops.packed_head import EXTRA, HEAD, MAX_TENSORS, scalars
 

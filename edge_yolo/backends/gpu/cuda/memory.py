@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from edge_yolo.backends.gpu.cuda.driver import call, pycuda
+from edge_yolo.backends.gpu.cuda.device import call, pycuda
 from edge_yolo.backends.gpu.cuda.streams import Stream, capture_lock
 
 _TYPE_ORDINAL_CONTEXT = (c_int * 3)(2, 9, 1)  # CUpointer_attribute

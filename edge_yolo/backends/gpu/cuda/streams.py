@@ -8,7 +8,7 @@ from ctypes import c_float, c_int, c_void_p
 from itertools import pairwise
 from typing import Any
 
-from edge_yolo.backends.gpu.cuda.driver import call, pycuda
+from edge_yolo.backends.gpu.cuda.device import call, pycuda
 from edge_yolo.core.tracing import Recorder, Span, listening
 
 _NON_BLOCKING = 1

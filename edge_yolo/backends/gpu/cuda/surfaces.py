@@ -9,7 +9,7 @@ import functools
 from ctypes import POINTER, Structure, byref, c_bool, c_int, c_uint32, c_uint64, c_void_p
 from typing import Any, NamedTuple
 
-from edge_yolo.backends.gpu.cuda.driver import call
+from edge_yolo.backends.gpu.cuda.device import call
 from edge_yolo.backends.gpu.cuda.memory import Pitched, allocation_of
 from edge_yolo.backends.gpu.cuda.transfers import copy_nv12, frame_pool
 from edge_yolo.core.colour import ColourMatrix

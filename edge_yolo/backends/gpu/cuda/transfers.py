@@ -15,8 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_yolo.backends.forks import never_destroy
-from edge_yolo.backends.gpu.cuda.device import Device
-from edge_yolo.backends.gpu.cuda.driver import pycuda
+from edge_yolo.backends.gpu.cuda.device import Device, pycuda
 from edge_yolo.backends.gpu.cuda.memory import DeviceBuffer, Pitched, allocation_of, copy_rows
 from edge_yolo.backends.gpu.cuda.streams import Stream
 from edge_yolo.core.errors import InputError
