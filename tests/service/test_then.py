@@ -14,6 +14,8 @@ from tests.classifiers import TIMM, save_classifier, save_colour_classifier
 from tests.clips import save_clip
 from tests.exports import save_export
 from tests.real_data import real
+from tests.servers import until
+from tests.service.brokers import listen
 from tests.squares import picture, save_coco, save_model, save_picture
 from tests.streaming.doubles import bgr
 
@@ -160,6 +162,15 @@ def test_a_file_finds_its_second_models_beside_it_and_events_carry_their_answers
     )
     (folder / "colour.onnx").unlink()
     assert "cameras[0].then[0]: " in edge_yolo("run", folder / "p.yaml", "--check").err
+
+
+def test_a_broker_gets_the_answers(rig, edge_yolo):
+    heard = listen(rig, broker := rig.broker().start())
+    save_picture(rig.folder / "p.png", *SQUARES)
+    save_colour_classifier(rig.folder / "colour.onnx")
+    edge_yolo(*DETECT, "--then", "colour.onnx", "--mqtt", f"{broker.url}/site?device=d")
+    (line,) = until(lambda: heard.get("site/d/files/detections"))
+    assert [entry["then"][0]["label"] for entry in json.loads(line)["detections"]] == ["red", "blue"]
 
 
 def test_cameras_share_a_second_model_which_outlives_changes_and_closes_at_the_end(folder, monkeypatch):
