@@ -1,4 +1,4 @@
-// One box's class scores, by each ScoreRule. Matches ops/scores.py and ops/tree.py.
+// One box's class scores, by each ScoreRule. Matches ops/scores.py.
 //
 // A whole warp works on one box, with its lanes across the classes. NaN never passes, nor wins a box.
 #pragma once

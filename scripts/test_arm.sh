@@ -9,7 +9,7 @@ scripts/test_arm_setup.sh
 usual=(
     tests/{accuracy,media,ops,streaming}
     tests/building/precision/test_half.py
-    tests/models/onnx/test_{saturation,session}.py
+    tests/models/onnx/test_{int8_workarounds,session}.py
     tests/backends/test_contract.py
 )
 export EDGE_YOLO_TEST_DATA=/nonexistent # real models would take hours

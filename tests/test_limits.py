@@ -17,7 +17,7 @@ from edge_yolo.datasets.reader import read_dataset
 from edge_yolo.media.images import read_image
 from edge_yolo.models.darknet.cfg import read_cfg
 from edge_yolo.models.darknet.convert import convert
-from edge_yolo.models.darknet.tree import read_tree
+from edge_yolo.models.darknet.files import read_tree
 from edge_yolo.models.layouts.hints import Hints
 from edge_yolo.models.layouts.v5_yaml import read_architecture
 from edge_yolo.models.prepare import prepare

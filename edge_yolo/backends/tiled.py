@@ -9,8 +9,7 @@ from edge_yolo.core.frame import Frame
 from edge_yolo.core.masks import Bounds
 from edge_yolo.core.settings import Settings
 from edge_yolo.core.tracing import begin
-from edge_yolo.ops.merge import merged
-from edge_yolo.ops.tiles import views_of
+from edge_yolo.ops.tiles import merged, views_of
 
 
 @dataclass

@@ -77,7 +77,7 @@ class ScoreRule(Enum):
 
     SIGMOID = "sigmoid"  # s(o) s(c)
     SOFTMAX = "softmax"  # s(o) softmax(c)
-    TREE = "tree"  # softmax among siblings in a WordTree; see ops/tree.py
+    TREE = "tree"  # softmax among siblings in a WordTree; see ops/scores.py
     PRODUCT = "product"  # o c, as they are
     LABELLED = "labelled"  # `objectness` holds the finished score and `classes` one class id
 

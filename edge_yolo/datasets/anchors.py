@@ -198,8 +198,7 @@ def model_anchors(model: str, hints: Hints) -> ModelAnchors:
 
 
 def _cfg_anchors(path: Path) -> ModelAnchors:
-    from edge_yolo.models.darknet.cfg import read_cfg
-    from edge_yolo.models.darknet.fork import resize_rule
+    from edge_yolo.models.darknet.cfg import read_cfg, resize_rule
     from edge_yolo.models.darknet.heads import AnchoredHead
     from edge_yolo.models.darknet.network import Network
 

@@ -64,8 +64,7 @@ def _read_model(path: Path, sources: list[Path], hints: Hints) -> tuple["Model",
 
     from edge_yolo.models.model import Model
     from edge_yolo.models.onnx.export import prepare_export
-    from edge_yolo.models.onnx.loading import read_onnx, require_numbers
-    from edge_yolo.models.onnx.stored import stored_model
+    from edge_yolo.models.onnx.loading import read_onnx, require_numbers, stored_model
 
     try:
         proto, self_contained = read_onnx(path)

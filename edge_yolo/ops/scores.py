@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edge_yolo.core.head import HeadSpec, Level, ScoreRule
+from edge_yolo.core.head import HeadSpec, Level, ScoreRule, WordTree
 from edge_yolo.core.settings import MAX_CANDIDATES, Settings
-from edge_yolo.ops import tree
 from edge_yolo.ops.fields import Floats, Indices, Outputs, gather, sigmoid, softmax, view
 
 
@@ -88,10 +87,10 @@ def _passing_pairs(
         return rows, values[rows, 0].astype(np.intp), objectness[rows, 0]
     if head.tree and not head.tree.mapped:
         rows = np.flatnonzero(objectness > conf)
-        return rows, tree.walk(head.tree, values[rows], settings.hier), objectness[rows, 0]
+        return rows, _walk_tree(head.tree, values[rows], settings.hier), objectness[rows, 0]
 
     if head.tree and head.tree.mapped:
-        values = tree.absolute_probabilities(head.tree, values, head.tree.mapped)
+        values = _absolute_probabilities(head.tree, values, head.tree.mapped)
     elif rule is ScoreRule.SOFTMAX:
         values = softmax(values)
     if settings.multi_label:
@@ -104,3 +103,39 @@ def _passing_pairs(
     scores = (sigmoid(best) if rule is ScoreRule.SIGMOID else best) * objectness[:, 0]
     rows = np.flatnonzero(scores > conf)
     return rows, class_ids[rows], scores[rows]
+
+
+def _walk_tree(tree: WordTree, logits: Floats, hier: float) -> Indices:
+    """For each row of logits, the deepest node that the likeliest path reaches while it is sure enough.
+
+    Each step multiplies by the node's absolute probability, so ancestors count repeatedly. That differs
+    from the paper, and is what Darknet does. The best root is the answer when even it is unsure.
+    """
+    nodes = np.empty(len(logits), np.intp)
+    for row, values in enumerate(logits):
+        group, absolute, certainty = 0, np.float32(1), np.float32(1)
+        while group >= 0:
+            start, stop = tree.group_starts[group : group + 2]
+            best = int(values[start:stop].argmax())
+            absolute *= softmax(values[start:stop])[best]
+            certainty *= absolute
+            sure = certainty > np.float32(hier)
+            if sure or group == 0:
+                nodes[row] = start + best
+            group = int(tree.child_group[start + best]) if sure else -1
+    return nodes
+
+
+def _absolute_probabilities(tree: WordTree, logits: Floats, nodes: tuple[int, ...]) -> Floats:
+    """Rows x nodes: the product of the sibling softmaxes from each node up to its root."""
+    softmaxes: dict[int, Floats] = {}
+    probabilities = np.ones((len(logits), len(nodes)), np.float32)
+    for column, node in enumerate(nodes):
+        while node >= 0:
+            group = int(tree.group_of[node])
+            start, stop = tree.group_starts[group : group + 2]
+            if group not in softmaxes:
+                softmaxes[group] = softmax(logits[:, start:stop])
+            probabilities[:, column] *= softmaxes[group][:, node - start]
+            node = tree.parents[node]
+    return probabilities

@@ -11,8 +11,7 @@ from edge_yolo.core.detections import Detections, enclosing_boxes
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.masks import Masks, Patch, pixel_bounds
 from edge_yolo.core.settings import Settings
-from edge_yolo.ops.merge import merged
-from edge_yolo.ops.tiles import views_of
+from edge_yolo.ops.tiles import merged, views_of
 
 SIZE = 1080, 1920
 VIEWS = views_of(SIZE, 640)

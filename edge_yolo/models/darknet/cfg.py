@@ -1,24 +1,26 @@
 """A Darknet .cfg as sections. Every option remembers its line, and none may go unaccounted for."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from edge_yolo.core.errors import ModelError
 from edge_yolo.core.files import read_text
 from edge_yolo.core.limits import MAX_LAYERS
+from edge_yolo.core.spec import Resize
 
 _ALIASES = {"network": "net", "conv": "convolutional", "conn": "connected", "max": "maxpool"}
 
 # Options of AlexeyAB's fork that leave a trained network's boxes alone.
-ALEXEYAB_TRAINING_OPTIONS = frozenset({
+_ALEXEYAB_TRAINING_OPTIONS = frozenset({
     "assisted_excitation", "beta_nms", "burnin_update", "cls_normalizer", "counters_per_class",
     "delta_normalizer", "dont_update", "dropblock", "dropblock_size", "dropblock_size_abs",
     "dropblock_size_rel", "focal_loss", "grad_centr", "iou_loss", "iou_normalizer", "iou_thresh",
     "iou_thresh_kind", "label_smooth_eps", "max_delta", "nms_kind", "obj_normalizer", "objectness_smooth",
     "resize", "show_details", "stream", "train_only_bn", "uc_normalizer", "wait_stream",
 })  # fmt: skip
-_TRAINING_OPTIONS = ALEXEYAB_TRAINING_OPTIONS | {
+_TRAINING_OPTIONS = _ALEXEYAB_TRAINING_OPTIONS | {
     "absolute", "angle", "bias_match", "class_scale", "clip", "coord_scale", "dot", "exposure", "flip",
     "forced", "ignore_thresh", "jitter", "learning_rate", "log", "map", "mask_scale", "max", "noobject_scale",
     "object_scale", "onlyforward", "probability", "random", "rescore", "saturation", "shift", "smooth",
@@ -138,3 +140,45 @@ def read_cfg(path: Path) -> list[Section]:
     if len(sections) < 2 or sections[0].kind != "net":
         raise ModelError(f"{path}: a Darknet .cfg has a [net] section and then its layers; this does not.")
     return sections
+
+
+# The two Darknets also differ outside the network, in resizing and NMS. A cfg does not name its fork.
+_ALEXEYAB_OPTIONS = _ALEXEYAB_TRAINING_OPTIONS | {
+    "blur", "cutmix", "ema_alpha", "gaussian_noise", "group_id", "letter_box", "mixup", "mosaic",
+    "new_coords", "scale_x_y", "sgdr_cycle",
+}  # fmt: skip
+_ALEXEYAB_VERSION = 0, 2, 5  # in the header of the weights that it saves; pjreddie's ends in 0
+_ALEXEYAB_ACTIVATIONS = ("mish", "swish", "relu6")
+
+
+def resize_rule(
+    sections: Sequence[Section], asked: Resize | None, weights_version: tuple[int, ...] = ()
+) -> tuple[Resize, str]:
+    """How frames are resized, and a sentence that says why."""
+    if asked:
+        return asked, f"Resize: {asked}, as asked."
+    rule, reason = _default_resize(sections, weights_version)
+    return rule, f"Resize: {rule}, because {reason}. --resize overrides this."
+
+
+def _default_resize(sections: Sequence[Section], weights_version: tuple[int, ...]) -> tuple[Resize, str]:
+    if sections[-1].kind == "detection":
+        return "stretch", "Darknet always stretches for YOLOv1"
+    if sections[0].flag("letter_box"):
+        return "letterbox", "the cfg sets letter_box"
+    for section in sections:
+        for key, value in section.options.items():
+            if key in _ALEXEYAB_OPTIONS or (key == "activation" and value in _ALEXEYAB_ACTIVATIONS):
+                return "stretch", f"{key}={value} belongs to AlexeyAB's Darknet, which stretches by default"
+    if weights_version == _ALEXEYAB_VERSION:
+        return "stretch", "the weights were saved by AlexeyAB's Darknet, which stretches by default"
+    return "letterbox", "the cfg has no option of AlexeyAB's Darknet, and pjreddie's letterboxes"
+
+
+def nms_notes(sections: Sequence[Section]) -> list[str]:
+    kinds = {section.options.get("nms_kind", "default") for section in sections} - {"default"}
+    return [
+        f"NMS: the cfg asks for nms_kind={kind}. edge-yolo uses plain IoU, which may keep fewer overlapping "
+        "boxes; a higher --iou keeps more."
+        for kind in sorted(kinds)
+    ]

@@ -8,12 +8,10 @@ from edge_yolo.core.errors import InputError, ModelError
 from edge_yolo.core.head import ScoreRule, WordTree
 from edge_yolo.core.names import load_names
 from edge_yolo.core.spec import first_fault
-from edge_yolo.models.darknet.cfg import read_cfg
-from edge_yolo.models.darknet.files import find_names, find_tree
-from edge_yolo.models.darknet.fork import nms_notes, resize_rule
+from edge_yolo.models.darknet.cfg import nms_notes, read_cfg, resize_rule
+from edge_yolo.models.darknet.files import find_names, find_tree, read_map, read_tree
 from edge_yolo.models.darknet.heads import Head, Region
 from edge_yolo.models.darknet.network import Network
-from edge_yolo.models.darknet.tree import read_map, read_tree
 from edge_yolo.models.darknet.weights import header_version
 from edge_yolo.models.layouts.families import family_spec
 from edge_yolo.models.layouts.hints import Hints, apply_hints

@@ -9,14 +9,18 @@ from typing import Any
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
+from msgspec.structs import replace
 from onnx import TensorProto, numpy_helper
 from onnx.helper import make_node
 
-from edge_yolo.core.errors import ModelError
+from edge_yolo.core.errors import InputError, ModelError
 from edge_yolo.core.files import read_bytes
 from edge_yolo.core.limits import MAX_FILE_BYTES
-from edge_yolo.models.model import INPUT_NAME
+from edge_yolo.core.spec import SPEC_VERSION, ModelSpec, damaged_spec
+from edge_yolo.models.model import INPUT_NAME, Model
 from edge_yolo.models.onnx.network import Arrays, Network, declared_dims, float_tensor, parts, reads, rewired
+from edge_yolo.models.onnx.session import RunError
+from edge_yolo.ops.packed_head import reach
 
 _OLDEST_OPSET = 11
 _IR_VERSIONS = 7, 10  # what every supported ONNX Runtime and TensorRT reads
@@ -244,3 +248,33 @@ def _piece(tensor: TensorProto, path: Path) -> tuple[Path, int, int]:
             f"{path}: its weights file {location!r} is cut short or another model's. Copy it again."
         )
     return source, offset, length
+
+
+def stored_model(proto: onnx.ModelProto, spec_json: str, path: Path) -> Model:
+    """A prepared ONNX file, which is tried once against the spec that it carries."""
+    spec = ModelSpec.from_json(spec_json, path)
+    try:
+        _trial_run(Network(proto), spec)
+    except InputError as error:
+        raise damaged_spec(path, f"it does not suit the graph: {str(error).rstrip('.')}") from None
+    return Model(proto, replace(spec, version=SPEC_VERSION))
+
+
+def _trial_run(network: Network, spec: ModelSpec) -> None:
+    if network.inputs != [INPUT_NAME]:
+        raise RunError(f"the inputs are {network.inputs}")
+    declared = network.proto.graph.input[0].type.tensor_type
+    height, width = (dim.dim_value for dim in declared.shape.dim[2:])
+    if height and width:  # it was written for one frame size
+        if height > spec.input.height or width > spec.input.width:
+            raise RunError(f"the input is {height}x{width}")
+        spec = spec.resized(height, width)
+    picture = np.zeros((1, 3, *spec.input.size), onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type))
+    outputs = network.runner()({INPUT_NAME: picture})
+    for name, needed in reach(spec.head).items():
+        if name not in outputs or np.size(outputs[name]) < needed:
+            raise RunError(f"there is no output {name!r} of {needed:,} values")
+    for level in spec.head.levels if spec.input.multiple else ():
+        for field in level.fields.values():
+            if outputs[field.tensor].shape[2:] != (level.rows, level.columns):
+                raise RunError(f"{field.tensor!r} is no grid of {level.rows}x{level.columns}")

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_yolo.core.errors import ModelError
+from edge_yolo.core.errors import ModelError, one_line
 from edge_yolo.core.log import log
 from edge_yolo.models.onnx.onnx_runtime import load_onnxruntime
+from edge_yolo.system.machine import usable_cores
 
 _SLOWER_FUSED = ["SkipLayerNormFusion"]  # its CPU kernel takes longer than the Add and the norm apart
 
@@ -27,7 +28,7 @@ def runtime_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # ONNX Runtime's exceptions share no narrower base
-        raise RunError(f"ONNX Runtime cannot run the model: {' '.join(str(error).split())[:400]}") from None
+        raise RunError(f"ONNX Runtime cannot run the model: {one_line(error)[:400]}") from None
 
 
 def open_session(
@@ -36,8 +37,7 @@ def open_session(
     """A CPU session. 0 threads means one for each allowed core. `profile_to` is a scratch file's prefix."""
     onnxruntime = load_onnxruntime()
     if b"QuantizeLinear" in content:
-        from edge_yolo.models.onnx.half_rounding import with_half_rounding_fixed
-        from edge_yolo.models.onnx.saturation import without_saturation
+        from edge_yolo.models.onnx.int8_workarounds import with_half_rounding_fixed, without_saturation
 
         content = without_saturation(with_half_rounding_fixed(content))
     options = onnxruntime.SessionOptions()
@@ -62,8 +62,7 @@ def open_session(
 
 def _default_threads() -> int:
     """Left to choose (0), ONNX Runtime pins a thread to each physical core, even those outside `taskset`."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
-    return 0 if allowed == os.cpu_count() else allowed
+    return 0 if usable_cores() == os.cpu_count() else usable_cores()
 
 
 def run_on_picture(session: Any, names: Sequence[str], tensor: NDArray[Any]) -> dict[str, NDArray[Any]]:

@@ -154,7 +154,7 @@ def test_missing_weights_name_the_way_out(tmp_path):
 
 
 def test_finding_the_files_imports_no_onnx():
-    code = "import sys; from edge_yolo.models.darknet import files, fork; sys.exit('onnx' in sys.modules)"
+    code = "import sys; from edge_yolo.models.darknet import cfg, files; sys.exit('onnx' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

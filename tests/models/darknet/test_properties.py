@@ -12,7 +12,7 @@ from edge_yolo.core.errors import InputError
 from edge_yolo.core.spec import ModelSpec
 from edge_yolo.models.darknet.cfg import Section, read_cfg
 from edge_yolo.models.darknet.convert import convert
-from edge_yolo.models.darknet.tree import read_tree
+from edge_yolo.models.darknet.files import read_tree
 from edge_yolo.models.darknet.weights import read_weights
 from edge_yolo.models.layouts.hints import Hints
 from tests.damage import RANDOMS, with_a_word_changed

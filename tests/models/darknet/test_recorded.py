@@ -10,9 +10,8 @@ import numpy as np
 import pytest
 
 from edge_yolo import Detector
-from edge_yolo.models.darknet.cfg import read_cfg
+from edge_yolo.models.darknet.cfg import read_cfg, resize_rule
 from edge_yolo.models.darknet.convert import convert
-from edge_yolo.models.darknet.fork import resize_rule
 from edge_yolo.models.darknet.network import Network
 from edge_yolo.models.layouts.hints import Hints
 from tests.matching import overlap, rows_of, unmatched

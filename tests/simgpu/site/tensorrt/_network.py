@@ -10,8 +10,7 @@ def _session(onnx):
     import onnxruntime
 
     if b"QuantizeLinear" in onnx:
-        from edge_yolo.models.onnx.half_rounding import with_half_rounding_fixed
-        from edge_yolo.models.onnx.saturation import without_saturation
+        from edge_yolo.models.onnx.int8_workarounds import with_half_rounding_fixed, without_saturation
 
         onnx = without_saturation(with_half_rounding_fixed(onnx))
     options = onnxruntime.SessionOptions()

@@ -1,14 +1,19 @@
-"""On x86 without VNNI, ONNX Runtime adds unsigned-by-signed products in 16 bits, where they saturate.
+"""Two faults of ONNX Runtime in quantised graphs. Each is probed for, and the graph is rewritten to avoid it.
 
-Its unsigned kernels are exact, and adding 128 to both an integer and its zero point changes no value.
-`session.x64quantprecision` does that too, but then refuses shared zero points and signed QLinearConv.
+On x86 without VNNI, it adds unsigned-by-signed products in 16 bits, where they saturate. Its unsigned kernels
+are exact, and adding 128 to both an integer and its zero point changes no value. `session.x64quantprecision`
+does that too, but then refuses shared zero points and signed QLinearConv.
+
+Release 1.23, the last for Python 3.10, truncates where an FP16 QuantizeLinear should round.
 """
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 import onnx
 from onnx import TensorProto
+from onnx.helper import make_node
 from onnx.numpy_helper import from_array, to_array
 
 from edge_yolo.models.onnx.onnx_runtime import load_onnxruntime
@@ -20,8 +25,10 @@ _PRODUCTS = {
     "QLinearConv": (3, 5, 2),
     "QLinearMatMul": (3, 5, 2),
 }
-_PROBE = """<ir_version: 9, opset_import: ["": 19]>
+_SUM_PROBE = """<ir_version: 9, opset_import: ["": 19]>
 probe (uint8[2, 2] x, int8[2, 2] w) => (int32[2, 2] y) { y = MatMulInteger(x, w) }"""
+_ROUNDING_PROBE = """<ir_version: 9, opset_import: ["": 19]>
+probe (float16[1] x, float16 scale) => (uint8[1] y) { y = QuantizeLinear(x, scale) }"""
 
 
 def without_saturation(content: bytes) -> bytes:
@@ -83,7 +90,45 @@ def _input(node: onnx.NodeProto, index: int) -> str:
 
 @cache
 def _saturates() -> bool:
-    probe = onnx.parser.parse_model(_PROBE).SerializeToString()
-    session = load_onnxruntime().InferenceSession(probe, providers=["CPUExecutionProvider"])
-    (sums,) = session.run(None, {"x": np.full((2, 2), 255, np.uint8), "w": np.full((2, 2), 127, np.int8)})
+    sums = _run(_SUM_PROBE, x=np.full((2, 2), 255, np.uint8), w=np.full((2, 2), 127, np.int8))
     return bool((sums != 2 * 255 * 127).any())
+
+
+def with_half_rounding_fixed(content: bytes) -> bytes:
+    """The same model, with its FP16 Q/DQ computed in FP32 if this ONNX Runtime needs that."""
+    if not _truncates():
+        return content
+    proto = onnx.load_model_from_string(content)
+    halves = {tensor.name for tensor in proto.graph.initializer if tensor.data_type == TensorProto.FLOAT16}
+    nodes = []
+    for node in proto.graph.node:
+        is_half = node.op_type in ("QuantizeLinear", "DequantizeLinear") and node.input[1] in halves
+        nodes += _in_fp32(node) if is_half else [node]
+    graph = onnx.GraphProto(node=nodes)
+    del proto.graph.node[:]
+    proto.graph.MergeFrom(graph)
+    widened: bytes = proto.SerializeToString()
+    return widened
+
+
+def _in_fp32(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+    result, quantises = node.output[0], node.op_type == "QuantizeLinear"
+    casts = []
+    for index in (0, 1) if quantises else (1,):
+        casts.append(make_node("Cast", [node.input[index]], [f"{result}:wide{index}"], to=TensorProto.FLOAT))
+        node.input[index] = casts[-1].output[0]
+    if quantises:
+        return [*casts, node]
+    node.output[0] = f"{result}:wide_result"
+    return [*casts, node, make_node("Cast", node.output, [result], to=TensorProto.FLOAT16)]
+
+
+@cache
+def _truncates() -> bool:
+    return bool(_run(_ROUNDING_PROBE, x=np.full(1, 0.75, np.float16), scale=np.ones((), np.float16)) == 0)
+
+
+def _run(probe: str, **inputs: Any) -> Any:
+    content = onnx.parser.parse_model(probe).SerializeToString()
+    session = load_onnxruntime().InferenceSession(content, providers=["CPUExecutionProvider"])
+    return session.run(None, inputs)[0]

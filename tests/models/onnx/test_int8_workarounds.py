@@ -10,7 +10,7 @@ import onnx
 import pytest
 from onnx.numpy_helper import from_array
 
-from edge_yolo.models.onnx import saturation
+from edge_yolo.models.onnx import int8_workarounds
 from edge_yolo.models.onnx.session import open_session
 from tests.simgpu.fixtures import unavailable
 
@@ -122,14 +122,14 @@ def wrong_graphs(**options):
 @pytest.mark.parametrize("always_unsigned", [False, True])
 def test_products_are_exact_on_this_processor(monkeypatch, optimise, always_unsigned):
     if always_unsigned:
-        monkeypatch.setattr(saturation, "_saturates", lambda: True)
+        monkeypatch.setattr(int8_workarounds, "_saturates", lambda: True)
     assert wrong_graphs(optimise=optimise) == []
 
 
 ON_HASWELL = """
-from tests.models.onnx.test_saturation import saturation, wrong_graphs
+from tests.models.onnx.test_int8_workarounds import int8_workarounds, wrong_graphs
 print(wrong_graphs(optimise=True), wrong_graphs(optimise=False))
-saturation._saturates = lambda: False
+int8_workarounds._saturates = lambda: False
 print(*wrong_graphs())
 """
 
