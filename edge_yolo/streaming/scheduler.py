@@ -151,6 +151,11 @@ class Scheduler:
 
     def _may_queue(self, ahead: int) -> bool:
         """A live frame would grow old behind other work, while a newer one could have taken its place."""
+        backends = [queue.backend for queue in self._queues if queue.lane.feed.waiting]
+        # But on a CPU, all but the last in flight have a core each, so there it would start at once.
+        has_a_core = backends and all(not at.on_gpu and ahead < at.depth - 1 for at in backends)
+        if has_a_core and len(self._queues) > 1:
+            return True
         periods = [queue.lane.feed.period_s for queue in self._queues if queue.lane.feed.state == "up"]
         return all(period is None or 0 < ahead * self._turn_s < period / 2 for period in periods)
 

@@ -62,8 +62,9 @@ def test_no_camera_starves_whatever_its_thresholds():
 
 
 def test_live_frames_overlap_only_while_the_wait_is_a_small_part_of_a_frame_period():
-    def most_in_flight(period_s):
+    def most_in_flight(period_s, on_gpu=True):
         cameras, backend, most = [HandFeed(name, period_s) for name in "abcd"], SerialBackend(), 0
+        backend.on_gpu = on_gpu
         with serve(backend, cameras) as results:
             for done, _ in enumerate(itertools.islice(results, 20)):
                 most = max(most, len(backend.batches) - done)
@@ -72,6 +73,7 @@ def test_live_frames_overlap_only_while_the_wait_is_a_small_part_of_a_frame_peri
         return most
 
     assert (most_in_flight(1e-9), most_in_flight(3600)) == (1, 3)
+    assert most_in_flight(1e-9, on_gpu=False) == 2  # one for each core
 
 
 def test_cameras_with_their_own_thresholds_share_a_batch_on_the_gpu(simulated_gpu):
