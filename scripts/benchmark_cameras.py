@@ -85,7 +85,7 @@ def dropped_under_run(arguments, cameras, seconds, folder):
     with published(arguments.clip, arguments.pace, cameras, folder) as urls:
         keys = {
             "version": 1,
-            "model": str(Path(arguments.model).absolute()),
+            "model": str(model.absolute()) if (model := Path(arguments.model)).exists() else arguments.model,
             "track": True,
             "cameras": [{"name": f"camera {number}", "source": url} for number, url in enumerate(urls)],
             "sinks": {"json": results.name},
