@@ -168,7 +168,10 @@ def skipping(arguments, folder):
     row(f"edge-yolo --fps {arguments.fps:g}, start to exit", ours_s, ours)
     ((stride, _),) = Counter(np.diff(list(ours)).tolist()).most_common(1)
     for tracker, every in itertools.product(arguments.trackers, (1, stride)):
-        row(f"Ultralytics, {tracker} tracker, after start-up", *peer_tracks(arguments, tracker, every))
+        row(
+            f"Ultralytics, {tracker}, 1 frame in {every}, after start-up",
+            *peer_tracks(arguments, tracker, every),
+        )
 
 
 def main():

@@ -217,8 +217,10 @@ def _of_cameras(
                 result, held = measure(asked)
                 carried = asked if held else most_that_hold(played.holds, int(capacity), asked - 1)
             else:
-                carried = most_that_hold(played.holds, int(capacity), limit)
-                result, held = measure(max(carried, 1))
+                found = most_that_hold(played.holds, int(capacity), limit)
+                result, held = measure(carried := max(found, 1))
+                if found and not held:  # it held at a faster pace, so this may have been one stall
+                    result, held = measure(carried)
                 while not held and carried > 1:
                     carried -= max(carried // 10, 1)
                     result, held = measure(carried)

@@ -18,8 +18,8 @@ from edge_yolo.streaming.camera_options import CameraOptions
 MOST_CAMERAS = 128
 # A count must hold with every camera this much faster. It is for busier scenes, heat and other programs.
 HEADROOM = 1.1
-# A trial that drops nothing ends at the first of these, and any other by the second.
-SHORT_TRIAL_S, LONG_TRIAL_S = 6.0, 15.0
+# A trial that drops nothing ends at the first of these. A close one goes on, so that no one stall decides it.
+SHORT_TRIAL_S, LONG_TRIAL_S = 6.0, 30.0
 
 _STRIDE, _LONGEST_STRIDE = 1.15, 4.0
 _CLOSE_ENOUGH = 1.05
@@ -81,12 +81,13 @@ class PlayedCameras:
         self.play(count, HEADROOM)
         self.service.settle()
         used_fps = min(self._each.fps or self._fps, self._fps) * HEADROOM
-        allowed, began_s = MOST_DROPPED * count * used_fps * LONG_TRIAL_S, time.monotonic()
+        allowed_per_s, began_s = MOST_DROPPED * count * used_fps, time.monotonic()
 
         def is_over(results: int, dropped: int) -> bool:
-            return dropped >= allowed or time.monotonic() - began_s >= (
-                LONG_TRIAL_S if dropped else SHORT_TRIAL_S
-            )
+            seconds = time.monotonic() - began_s
+            has_failed = seconds >= SHORT_TRIAL_S / 3 and dropped >= allowed_per_s * LONG_TRIAL_S
+            has_passed = seconds >= SHORT_TRIAL_S and dropped < allowed_per_s * seconds / 2
+            return has_failed or has_passed or seconds >= LONG_TRIAL_S
 
         return self.judge(self.service.watch(is_over, traced=False))
 
