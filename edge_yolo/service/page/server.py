@@ -112,12 +112,12 @@ class PageSink(Sink):
         assert runner.server
         serving = asyncio.gather(connections.accept(self._socket, runner.server), connections.close_idle())
         await self._closing.wait()
-        if self._loop.time() - self._followed_s < 2 * _FOLLOW_S:
-            await asyncio.sleep(_FAREWELL_S)
         serving.cancel()
         with suppress(asyncio.CancelledError):
             await serving
         self._socket.close()
+        if self._loop.time() - self._followed_s < 2 * _FOLLOW_S:
+            await asyncio.sleep(_FAREWELL_S)
         await runner.cleanup()
 
     def _refusal(self, request: web.Request) -> web.Response | None:

@@ -25,7 +25,7 @@ export class Surface {
       this.element.addEventListener(type, (event) => {
         if (!event.isPrimary) return;
         handler.call(this, event);
-        changed();
+        if (type !== "pointerdown") changed(); // what was hit must still be there for the touchstart that follows
       });
     }
     // Or Chromium takes a quick drag for a fling, and swallows the next tap to stop it.
