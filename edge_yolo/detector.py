@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from typing_extensions import Self
 
 from edge_yolo.backends.classifier import ClassifierBackend
-from edge_yolo.backends.cpu.plan import CpuPlan
 from edge_yolo.backends.gpu.availability import gpu_is_expected, hint_at_unused_gpu, open_device
 from edge_yolo.backends.gpu.engine.shape_profile import Profile
 from edge_yolo.backends.protocol import Backend
@@ -27,8 +26,7 @@ from edge_yolo.core.files import PathLike, file_identity
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.log import log
 from edge_yolo.core.names import BUILT_IN_NAMES
-from edge_yolo.core.options import HINTS, Options, parse_thresholds
-from edge_yolo.core.overrides import overridden
+from edge_yolo.core.options import HINTS, Options, overridden, parse_thresholds
 from edge_yolo.core.settings import Settings
 from edge_yolo.core.spec import ModelSpec
 from edge_yolo.media.images import read_image
@@ -234,6 +232,7 @@ def open_backend(reference: PathLike, options: Options, check: Approval) -> Back
 
 def _on_cpu(prepared: Prepared, reference: PathLike, recipe: Recipe | None, fit: bool) -> Backend:
     from edge_yolo.backends.cpu.backend import CpuBackend
+    from edge_yolo.backends.cpu.network import CpuPlan
 
     def planned(model: "Model") -> CpuPlan:
         from edge_yolo.backends.cpu.rewrites import plan_for_cpu

@@ -26,7 +26,7 @@ from edge_yolo.building.tensorrt_graph import fixed, with_plugin
 from edge_yolo.core.errors import CheckError, InputError, ModelError
 from edge_yolo.core.files import PathLike, sha256, write_whole
 from edge_yolo.core.log import log
-from edge_yolo.core.overrides import overridden
+from edge_yolo.core.options import overridden
 from edge_yolo.models.model import Model
 from edge_yolo.models.prepare import Prepared
 

@@ -16,7 +16,7 @@ from edge_yolo.core.cache import Entry
 from edge_yolo.core.errors import InputError, ModelError, SetupError
 from edge_yolo.core.files import PathLike, require_writable
 from edge_yolo.core.log import log
-from edge_yolo.core.overrides import overridden
+from edge_yolo.core.options import overridden
 from edge_yolo.models.prepare import Prepared
 
 

@@ -12,9 +12,14 @@ from edge_yolo.backends.gpu.backend import GpuBackend
 from edge_yolo.backends.gpu.cuda.device import Device
 from edge_yolo.backends.gpu.engine.execution import Engine
 from edge_yolo.backends.gpu.engine.manifest import Manifest, Target
-from edge_yolo.backends.gpu.engine.plan import NETWORK_NAME, built_by, split_metadata
 from edge_yolo.backends.gpu.engine.plugin import load_plugin
-from edge_yolo.backends.gpu.engine.store import manifest_path, read_engine
+from edge_yolo.backends.gpu.engine.store import (
+    NETWORK_NAME,
+    built_by,
+    manifest_path,
+    read_engine,
+    split_metadata,
+)
 from edge_yolo.building.check.observe import backend_for_check
 from edge_yolo.building.check.verdict import check_first_load, first_load_is_due
 from edge_yolo.core.errors import InputError, ModelError, SetupError

@@ -11,12 +11,15 @@ from numpy.typing import NDArray
 
 from edge_yolo.core.colour import ColourMatrix, planes_to_bgr
 from edge_yolo.core.errors import InputError
+from edge_yolo.core.limits import check_pixel_count
 from edge_yolo.core.planes import Plane, sliced
 
 PixelFormat = Literal["bgr", "bgrx", "nv12", "i420"]
 
 _CHOICES = {"format": get_args(PixelFormat), "matrix": get_args(ColourMatrix)}
 _THUMBNAIL_SAMPLES = 4  # along each side of a thumbnail's pixel
+_NEARLY_SQUARE = 0.02  # scaling to an even size leaves ratios such as 853:854
+_MOST_STRETCH = 4  # beyond it, the tag is wrong
 
 
 @dataclass(frozen=True)
@@ -181,3 +184,18 @@ def _rows_on_host(planes: Iterable[Plane], wanted: int) -> Sequence[NDArray[np.u
     from edge_yolo.backends.gpu.cuda.transfers import download
 
     return download(views)
+
+
+def is_square(pixel_aspect: float) -> bool:
+    return abs(pixel_aspect - 1) < _NEARLY_SQUARE or not 1 / _MOST_STRETCH <= pixel_aspect <= _MOST_STRETCH
+
+
+def with_square_pixels(frame: Frame, pixel_aspect: float) -> Frame:
+    """As a player shows it. `pixel_aspect` is a pixel's width over its height, or 0. The height stays."""
+    if is_square(pixel_aspect):
+        return frame
+    height, width = frame.size[0], max(round(frame.size[1] * pixel_aspect), 1)
+    check_pixel_count(frame.source, height, width)
+    first, *chroma = frame.on_host().planes
+    resized_chroma = (cv2.resize(plane, ((width + 1) // 2, len(plane))) for plane in chroma)
+    return replace(frame, planes=(cv2.resize(first, (width, height)), *resized_chroma))

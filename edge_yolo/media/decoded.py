@@ -16,8 +16,7 @@ from av.video.plane import VideoPlane
 from numpy.typing import NDArray
 
 from edge_yolo.core.colour import ColourMatrix
-from edge_yolo.core.frame import Frame, PixelFormat
-from edge_yolo.media.aspect import is_square, with_square_pixels
+from edge_yolo.core.frame import Frame, PixelFormat, is_square, with_square_pixels
 
 # FFmpeg's AVColorSpace. Like FFmpeg and OpenCV, we take an untagged stream for BT.601.
 _MATRICES: dict[int, ColourMatrix] = {1: "bt709", 7: "bt709", 9: "bt2020", 10: "bt2020"}

@@ -1,7 +1,7 @@
-"""Boxes, masks and keypoints on a frame, with labels in any script that a font on this machine covers."""
+"""Detections, zones and lines on a frame, with labels in any script that a font on this machine covers."""
 
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 from itertools import pairwise
 from typing import Protocol
@@ -68,7 +68,7 @@ def list_classes(picture: NDArray[np.uint8], classes: Sequence[tuple[str, int, f
         _attach(picture, tag, (0, row * height, 0, row * height))
 
 
-def caption(picture: NDArray[np.uint8], name: str, note: str, point: list[int]) -> None:
+def _caption(picture: NDArray[np.uint8], name: str, note: str, point: list[int]) -> None:
     """In place: a white label at a point, for something that is no detection."""
     tag = _tag(name if can_draw(name) else "", note, (255, 255, 255), _pen(picture)[1])
     _attach(picture, tag, (point[0], point[1], point[0], point[1]))
@@ -222,3 +222,35 @@ def _warn_of_missing_font() -> None:
         "no installed font can write some class names, so pictures show their ids instead. "
         "To get the names: sudo apt install fontconfig fonts-noto-core fonts-noto-cjk"
     )
+
+
+_ZONE_INK = (255, 255, 255)
+_ZONE_WASH = 0.14
+
+_Points = Sequence[tuple[float, float]]
+
+
+def draw_zone(picture: NDArray[np.uint8], name: str, polygon: _Points, count: int) -> None:
+    corners, thickness = _in_pixels(picture, polygon)
+    washed = cv2.fillPoly(picture.copy(), [corners], _ZONE_INK)
+    cv2.addWeighted(washed, _ZONE_WASH, picture, 1 - _ZONE_WASH, 0, picture)
+    cv2.polylines(picture, [corners], True, _ZONE_INK, thickness, cv2.LINE_AA)
+    _caption(picture, name, str(count), min(corners.tolist(), key=sum))
+
+
+def draw_line(picture: NDArray[np.uint8], name: str, ends: _Points, totals: Mapping[str, int]) -> None:
+    """Its arrow points the way that counts as in."""
+    (start, end), thickness = _in_pixels(picture, ends)
+    middle, along = (start + end) / 2, end - start
+    across = np.array([-along[1], along[0]]) / max(np.hypot(*along), 1) * sum(picture.shape[:2]) / 45
+    cv2.line(picture, start.tolist(), end.tolist(), _ZONE_INK, thickness, cv2.LINE_AA)
+    tail, tip = (point.round().astype(int).tolist() for point in (middle, middle + across))
+    cv2.arrowedLine(picture, tail, tip, _ZONE_INK, thickness, cv2.LINE_AA, tipLength=0.35)
+    _caption(picture, name, f"{totals['in']} in, {totals['out']} out", start.tolist())
+
+
+def _in_pixels(picture: NDArray[np.uint8], points: _Points) -> tuple[NDArray[np.int32], int]:
+    """The points, and a thickness of line that suits the picture."""
+    height, width = picture.shape[:2]
+    pixels = np.array(np.multiply(points, (width - 1, height - 1)).round(), np.int32)
+    return pixels, max(round((height + width) / 800), 1)

@@ -15,11 +15,9 @@ from PIL import ExifTags, Image
 
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import PathLike, read_bytes, unreadable, write_whole
-from edge_yolo.core.limits import MAX_FILE_BYTES, MAX_PIXELS
+from edge_yolo.core.limits import MAX_FILE_BYTES, PIXEL_ADVICE, check_pixel_count
 from edge_yolo.core.log import log
 from edge_yolo.core.spec import Size
-
-_PIXEL_LIMIT = f"The limit is {MAX_PIXELS // 10**6} megapixels: scale it down or cut it up."
 
 # HEIC is listed so that a phone's photos get a message instead of being passed over.
 IMAGE_SUFFIXES = frozenset({
@@ -148,11 +146,6 @@ def image_size(path: PathLike) -> Size:
     return (width, height) if _TURNS.get(orientation, (False,))[0] else (height, width)
 
 
-def check_pixel_count(origin: object, height: int, width: int) -> None:
-    if height * width > MAX_PIXELS:
-        raise InputError(f"{origin}: it declares {width}x{height} pixels. {_PIXEL_LIMIT}")
-
-
 def _read_header(path: PathLike) -> tuple[Size, Any]:
     """The stored size and the EXIF orientation."""
     try:
@@ -181,7 +174,7 @@ def _header_by_pillow(path: PathLike, file: IO[bytes]) -> tuple[Size, Any]:
     try:
         image = Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
     except Image.DecompressionBombError:
-        raise InputError(f"{path}: it declares too many pixels. {_PIXEL_LIMIT}") from None
+        raise InputError(f"{path}: it declares too many pixels. {PIXEL_ADVICE}") from None
     except (OSError, ValueError):
         if start.startswith(_TIFF_STARTS) and len(start) == 16:
             file.seek(0)
@@ -209,6 +202,13 @@ def encode_image(bgr: NDArray[np.uint8], suffix: str) -> bytes:
     if not done:
         raise InputError(f"A {bgr.shape[1]}x{bgr.shape[0]} picture cannot be saved as {suffix!r}. Use .png.")
     return encoded.tobytes()
+
+
+def small_jpeg(bgr: NDArray[np.uint8], longest_side: int = 1280, quality: int = 82) -> bytes:
+    picture: Any = bgr
+    if (scale := longest_side / max(bgr.shape)) < 1:
+        picture = cv2.resize(bgr, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+    return cv2.imencode(".jpg", picture, (cv2.IMWRITE_JPEG_QUALITY, quality))[1].tobytes()
 
 
 def write_image(path: PathLike, bgr: NDArray[np.uint8]) -> None:

@@ -10,10 +10,9 @@ import av
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import unreadable
 from edge_yolo.core.frame import Frame
-from edge_yolo.core.limits import MAX_PIXELS
+from edge_yolo.core.limits import MAX_PIXELS, check_pixel_count
 from edge_yolo.media.bitstream import CODECS, Bitstream
 from edge_yolo.media.decoded import as_frame, open_input
-from edge_yolo.media.images import check_pixel_count
 from edge_yolo.media.sampling import Sampler, Timeline
 
 if TYPE_CHECKING:

@@ -11,8 +11,7 @@ import numpy as np
 from edge_yolo.backends.protocol import Backend
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.frame import Frame
-from edge_yolo.core.options import HINTS, THRESHOLDS, Options, parse_thresholds
-from edge_yolo.core.overrides import overridden
+from edge_yolo.core.options import HINTS, THRESHOLDS, Options, overridden, parse_thresholds
 from edge_yolo.core.spec import ModelSpec
 from edge_yolo.detector import Detector, open_second
 from edge_yolo.media.cameras.camera import is_live, parse_camera

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from edge_yolo.core.detections import SecondResult
 from edge_yolo.core.errors import InputError
-from edge_yolo.core.overrides import class_ids
+from edge_yolo.core.options import class_ids
 from edge_yolo.core.spec import ModelSpec
 from edge_yolo.streaming.result import Event, Result, then_entry
 from edge_yolo.streaming.stage import Stage
@@ -149,7 +149,7 @@ class Counting(Stage):
 
     def _draw(self, picture: NDArray[np.uint8], result: Result) -> None:
         # Most runs draw nothing, and fonts load slowly.
-        from edge_yolo.streaming.zone_drawing import draw_line, draw_zone
+        from edge_yolo.media.drawing import draw_line, draw_zone
 
         for zone, _, _ in self._zones:
             draw_zone(picture, zone.name, zone.polygon, result.zones[zone.name])

@@ -17,8 +17,7 @@ from edge_yolo.core.detections import ClassScore, Detections, SecondResult
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.masks import Bounds
-from edge_yolo.core.options import THRESHOLDS
-from edge_yolo.core.overrides import class_ids, overridden
+from edge_yolo.core.options import THRESHOLDS, class_ids, overridden
 from edge_yolo.core.settings import Settings
 from edge_yolo.core.spec import ModelSpec
 from edge_yolo.ops.nms import pairwise_iou

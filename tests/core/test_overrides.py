@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from edge_yolo.core.head import WordTree
-from edge_yolo.core.overrides import overridden
+from edge_yolo.core.options import overridden
 from edge_yolo.models.layouts.hints import Hints
 from edge_yolo.models.prepare import prepare
 

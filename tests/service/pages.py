@@ -14,8 +14,8 @@ import numpy as np
 
 from edge_yolo import Frame, Result
 from edge_yolo.service.config import CameraConfig
+from edge_yolo.service.events.database import EventReader
 from edge_yolo.service.events.journal import EventJournal
-from edge_yolo.service.events.reader import EventReader
 from edge_yolo.service.page.access import Access
 from edge_yolo.service.retention import Limits
 from tests.servers import fetch, find_program, free_port, until

@@ -10,8 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from edge_yolo.backends.cpu.network import CpuNetwork
-from edge_yolo.backends.cpu.plan import CpuPlan
+from edge_yolo.backends.cpu.network import CpuNetwork, CpuPlan
 from edge_yolo.backends.forks import after_fork, never_destroy
 from edge_yolo.core.detections import Detections
 from edge_yolo.core.errors import InputError

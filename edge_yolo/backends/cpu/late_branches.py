@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx.helper import make_node
 
-from edge_yolo.backends.cpu.plan import CpuPlan, LateBranch, LateStage
+from edge_yolo.backends.cpu.network import CpuPlan, LateBranch, LateStage
 from edge_yolo.core.head import HeadSpec
 from edge_yolo.models.onnx.network import Arrays, Network, attributes, float_tensor, rewired
 

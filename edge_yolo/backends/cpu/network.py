@@ -1,17 +1,46 @@
-"""Running a CpuPlan: the dense graph on every cell, and the late branches on the cells that need them."""
+"""A network as rearranged for the CPU, and running it. No onnx is imported.
+
+The dense graph runs on every cell, and the late branches on the cells that need them.
+"""
 
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_yolo.backends.cpu.plan import CpuPlan, LateBranch, LateStage
 from edge_yolo.core.head import HeadSpec
 from edge_yolo.core.spec import Size
 from edge_yolo.core.tracing import begin
 from edge_yolo.models.onnx.session import layer_times, open_session, run_on_picture, runtime_errors
 from edge_yolo.ops.fields import Floats, Indices, Outputs, by_level
+
+
+class LateBranch(msgspec.Struct, frozen=True):
+    """Convolutions that only the cells with a good score need, such as a level's box branch.
+
+    The dense graph gives "SOURCE:cells", channels last, from which patches are quick to cut. The late graph
+    takes "TENSOR:patches" (N x H x W x C, with a border of `radius`, 0 beyond the grid) and "TENSOR:inside"
+    (N x 1 x H x W, 1 on the grid), and loses that border.
+    """
+
+    level: int
+    tensor: str
+    source: str
+    radius: int
+
+
+class LateStage(msgspec.Struct, frozen=True):
+    graph: bytes
+    branches: tuple[LateBranch, ...]
+
+
+class CpuPlan(msgspec.Struct, frozen=True):
+    dense: bytes  # gives the other heads, and each late branch's source
+    for_candidates: LateStage | None = None  # what NMS needs: boxes and angles
+    for_kept: LateStage | None = None  # keypoints and mask weights
+
 
 # A cell's own patch costs about this many cells of a whole grid.
 _PATCH_COST = 12

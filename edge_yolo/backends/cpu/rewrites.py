@@ -6,8 +6,7 @@ from numpy.typing import NDArray
 from onnx.helper import make_node
 
 from edge_yolo.backends.cpu.late_branches import with_late_branches
-from edge_yolo.backends.cpu.network import CpuNetwork
-from edge_yolo.backends.cpu.plan import CpuPlan
+from edge_yolo.backends.cpu.network import CpuNetwork, CpuPlan
 from edge_yolo.core.log import log
 from edge_yolo.core.spec import ModelSpec
 from edge_yolo.models.model import Model

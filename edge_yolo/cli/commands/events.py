@@ -38,8 +38,7 @@ def command(
     """
     from edge_yolo.core.log import log
     from edge_yolo.core.outputs import csv_line
-    from edge_yolo.service.events.database import FILE_NAME
-    from edge_yolo.service.events.reader import EventReader, Filter
+    from edge_yolo.service.events.database import FILE_NAME, EventReader, Filter
     from edge_yolo.streaming.result import THEN_COLUMNS
 
     store = EventReader(folder)

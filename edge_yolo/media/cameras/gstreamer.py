@@ -14,8 +14,7 @@ import numpy as np
 from edge_yolo.core.addresses import Address
 from edge_yolo.core.colour import ColourMatrix
 from edge_yolo.core.errors import InputError, SetupError
-from edge_yolo.core.frame import Frame, PixelFormat, plane_shapes
-from edge_yolo.media.aspect import with_square_pixels
+from edge_yolo.core.frame import Frame, PixelFormat, plane_shapes, with_square_pixels
 from edge_yolo.media.cameras.camera import (
     FIRST_PICTURE_S,
     TLS_ADVICE,

@@ -17,10 +17,10 @@ import numpy as np
 
 from edge_yolo.core.files import replacing
 from edge_yolo.media.clips import Clips
+from edge_yolo.media.images import small_jpeg
 from edge_yolo.media.video_writer import VideoWriter
 from edge_yolo.service.config import ClipConfig
-from edge_yolo.service.events.reader import Record
-from edge_yolo.service.pictures import small_jpeg
+from edge_yolo.service.events.database import Record
 from edge_yolo.service.retention import Limits, Retention
 from edge_yolo.service.sinks.sink import FRAME_BACKLOG, VIDEO_FINISH_S, Outlet
 from edge_yolo.streaming.feeds import Feed

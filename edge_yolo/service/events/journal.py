@@ -18,8 +18,7 @@ from filelock import FileLock, Timeout
 
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import file_identity, require_writable, unwritable
-from edge_yolo.service.events.database import FILE_NAME, connect, explained
-from edge_yolo.service.events.reader import Record
+from edge_yolo.service.events.database import FILE_NAME, Record, connect, explained
 from edge_yolo.service.retention import Clocks, Limits, clocks_after
 from edge_yolo.streaming.counting import line_totals
 

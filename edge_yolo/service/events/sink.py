@@ -12,8 +12,8 @@ from edge_yolo.core.files import write_whole
 from edge_yolo.media.images import encode_image
 from edge_yolo.service.config import ClipConfig, EventsConfig
 from edge_yolo.service.events.attachments import ClipMaker, EventFiles, file_name
+from edge_yolo.service.events.database import EventReader, Record
 from edge_yolo.service.events.journal import EventJournal
-from edge_yolo.service.events.reader import EventReader, Record
 from edge_yolo.service.retention import Limits
 from edge_yolo.service.sinks.sink import VIDEO_FINISH_S, Outlet, Sink, Site
 from edge_yolo.streaming.result import Result

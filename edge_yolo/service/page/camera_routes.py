@@ -10,10 +10,10 @@ from weakref import WeakKeyDictionary
 import msgspec
 from aiohttp import web
 
+from edge_yolo.media.images import small_jpeg
 from edge_yolo.service.page.dashboard import Dashboard
 from edge_yolo.service.page.panel import Newest, Panel
 from edge_yolo.service.page.queries import query_of
-from edge_yolo.service.pictures import small_jpeg
 from edge_yolo.service.sinks.footage import drawn
 from edge_yolo.streaming.result import Result
 

@@ -5,7 +5,7 @@ import socket
 import time
 from typing import Any
 
-from edge_yolo.service.events.reader import EventReader
+from edge_yolo.service.events.database import EventReader
 from edge_yolo.service.health import Fault
 from edge_yolo.service.page.panel import Panel
 from edge_yolo.service.page.recent_events import RecentEvents

@@ -12,10 +12,10 @@ import msgspec
 from aiohttp import web
 
 from edge_yolo.core.errors import InputError
-from edge_yolo.service.events.reader import Filter
+from edge_yolo.media.images import small_jpeg
+from edge_yolo.service.events.database import Filter
 from edge_yolo.service.page.dashboard import Dashboard
 from edge_yolo.service.page.queries import UnixTime, compressed, query_of
-from edge_yolo.service.pictures import small_jpeg
 
 _Answer = TypeVar("_Answer")
 _Pixel = Annotated[float, msgspec.Meta(ge=0, le=1e5)]

@@ -5,7 +5,7 @@ import time
 from collections import Counter, deque
 from itertools import dropwhile
 
-from edge_yolo.service.events.reader import Filter, HourCount, Record
+from edge_yolo.service.events.database import Filter, HourCount, Record
 from edge_yolo.streaming.result import Result
 
 MOST_EVENTS = 1000

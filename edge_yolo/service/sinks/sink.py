@@ -19,8 +19,8 @@ from edge_yolo.streaming.feeds import Feed
 from edge_yolo.streaming.result import Result
 
 if TYPE_CHECKING:
+    from edge_yolo.service.events.database import EventReader
     from edge_yolo.service.events.journal import EventJournal
-    from edge_yolo.service.events.reader import EventReader
 
 _Item = TypeVar("_Item")
 

@@ -12,8 +12,8 @@ import pytest
 
 from edge_yolo import InputError
 from edge_yolo.service import retention
+from edge_yolo.service.events.database import EventReader, Filter
 from edge_yolo.service.events.journal import EventJournal, Totals, last_reset
-from edge_yolo.service.events.reader import EventReader, Filter
 from edge_yolo.service.retention import Clocks, Limits
 from tests.service.event_scenes import crossing, store
 

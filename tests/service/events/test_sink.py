@@ -15,8 +15,8 @@ import pytest
 from edge_yolo import InputError, Pipeline
 from edge_yolo.service import health
 from edge_yolo.service.events import sink as event_sink
+from edge_yolo.service.events.database import EventReader
 from edge_yolo.service.events.journal import EventJournal
-from edge_yolo.service.events.reader import EventReader
 from edge_yolo.service.retention import Limits
 from tests.clips import play
 from tests.servers import until

@@ -17,8 +17,8 @@ from edge_yolo.backends.gpu.engine.bindings import (
     starting,
 )
 from edge_yolo.backends.gpu.engine.manifest import EngineTensor, Target
-from edge_yolo.backends.gpu.engine.plan import NETWORK_NAME
 from edge_yolo.backends.gpu.engine.shape_profile import Profile
+from edge_yolo.backends.gpu.engine.store import NETWORK_NAME
 from edge_yolo.core.cache import Entry
 from edge_yolo.core.errors import ModelError, one_line
 from edge_yolo.core.log import log
