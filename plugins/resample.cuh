@@ -1,5 +1,5 @@
 // letterbox.cuh's job with Pillow's antialiased filters, which classifiers are trained with. Matches
-// ops/resample.py, but for a level or two where Pillow's fixed-point weights round the other way.
+// ops/letterbox.py, but for a level or two where Pillow's fixed-point weights round the other way.
 //
 // One thread makes one pixel of the input. A filter is as wide as the reduction, so no table of fixed size
 // could hold its weights: a table gives its support, and the weights are worked out as they are used.

@@ -28,7 +28,7 @@ from edge_yolo.core.files import (
 
 STDOUT = "-"
 
-Kind = Literal["lines", "log", "report", "picture", "model", "labels", "table"]  # a log is appended to
+OutputKind = Literal["lines", "log", "report", "picture", "model", "labels", "table"]  # a log is appended to
 
 _ATTRIBUTE = "user.edge-yolo"
 _LEDGER = ".edge-yolo-outputs"  # holds a folder's marks where files have no attributes, as on a memory card
@@ -37,11 +37,11 @@ _LOG_START = b'{"source": '
 
 
 def check_outputs(
-    outputs: Iterable[tuple[PathLike | None, Kind]], inputs: Iterable[PathLike | None], force: bool
+    outputs: Iterable[tuple[PathLike | None, OutputKind]], inputs: Iterable[PathLike | None], force: bool
 ) -> None:
     """Call this before the work starts. Links and other spellings of one file count as that file."""
     named = [(Path(path), kind) for path, kind in outputs if path is not None and path != STDOUT]
-    files: dict[object, tuple[Path, Kind]] = {}
+    files: dict[object, tuple[Path, OutputKind]] = {}
     for path, kind in named:
         if path.is_dir():
             raise InputError(f"{path}: this is a folder. Name a file for the output.")
@@ -60,7 +60,7 @@ def check_outputs(
         _require_replaceable(path, kind, force)
 
 
-def _require_replaceable(path: Path, kind: Kind, force: bool) -> None:
+def _require_replaceable(path: Path, kind: OutputKind, force: bool) -> None:
     start = b""
     with suppress(OSError), path.open("rb", buffering=0) as file:
         _lock(file, path, kind)
@@ -79,12 +79,12 @@ def _require_replaceable(path: Path, kind: Kind, force: bool) -> None:
         )
 
 
-def _lock(file: IO[bytes], path: Path, kind: Kind) -> None:
+def _lock(file: IO[bytes], path: Path, kind: OutputKind) -> None:
     if not lock_unless_held(file, shared=kind == "log"):
         raise InputError(f"{path}: another program is writing it. Wait, or choose another name.")
 
 
-def mark_as_ours(path: Path, kind: Kind, finished: bool = True) -> None:
+def mark_as_ours(path: Path, kind: OutputKind, finished: bool = True) -> None:
     """A file that is not `finished` stays ours as it grows. A mark that is lost costs only a --force."""
     with suppress(OSError):
         mark = _mark(path, kind) if finished else kind
@@ -96,7 +96,7 @@ def mark_as_ours(path: Path, kind: Kind, finished: bool = True) -> None:
                     ledger.write(b"%b/%b\0" % (os.fsencode(path.name), mark.encode()))
 
 
-def _mark(path: Path, kind: Kind) -> str:
+def _mark(path: Path, kind: OutputKind) -> str:
     status = path.stat()
     return f"{kind} {status.st_size} {status.st_mtime_ns}"
 
@@ -115,7 +115,7 @@ def _read_ledger(ledger: Path, size: int) -> dict[str, str]:
     return dict(entry.partition("/")[::2] for entry in os.fsdecode(ledger.read_bytes()).split("\0"))
 
 
-def write_output(path: Path, content: str | bytes, kind: Kind) -> None:
+def write_output(path: Path, content: str | bytes, kind: OutputKind) -> None:
     """Whole or not at all. A device or a pipe, such as /dev/null, is written to and not replaced."""
     data = f"{content}\n".encode(errors="backslashreplace") if isinstance(content, str) else content
     if path.exists() and not path.is_file():
@@ -131,7 +131,7 @@ def write_output(path: Path, content: str | bytes, kind: Kind) -> None:
 class GrowingOutput:
     """A file that is written piece by piece, and locked meanwhile. Unless it is a log, it begins empty."""
 
-    def __init__(self, path: Path, kind: Kind) -> None:
+    def __init__(self, path: Path, kind: OutputKind) -> None:
         self._path, self._kind = path, kind
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -169,7 +169,7 @@ class GrowingOutput:
 class LineOutput:
     """Lines to a file or STDOUT, unbuffered: a reader sees each at once, and a failure is told at once."""
 
-    def __init__(self, destination: str, kind: Kind = "lines") -> None:
+    def __init__(self, destination: str, kind: OutputKind = "lines") -> None:
         self._destination, self._kind = destination, kind
         self._output: GrowingOutput | None = None  # opened late, so a run that gives nothing replaces nothing
 

@@ -45,7 +45,7 @@ class Source:
     kind: Literal["image", "video", "demo"]
 
 
-class Outline(NamedTuple):
+class SourceHeader(NamedTuple):
     """What a source's header says. None: unknown until it is read."""
 
     size: Size | None
@@ -85,22 +85,22 @@ def expand(sources: Sources, on_error: OnError | None = None) -> list[Source]:
     return found
 
 
-def outline(source: Source, duration_s: float | None = None, fps: float | None = None) -> Outline:
+def outline(source: Source, duration_s: float | None = None, fps: float | None = None) -> SourceHeader:
     """Never fails: what is wrong with a source is reported when it is read."""
     if source.kind == "image":
-        return Outline(None, 1)
+        return SourceHeader(None, 1)
     if source.kind == "demo":
         from edge_yolo.media import scene
 
-        return Outline(scene.SIZE, round((duration_s or DEMO_SECONDS) * min(fps or math.inf, scene.FPS)))
+        return SourceHeader(scene.SIZE, round((duration_s or DEMO_SECONDS) * min(fps or math.inf, scene.FPS)))
     from edge_yolo.media.video_reader import VideoReader
 
     try:
         # Only a decoded frame tells whether the video is turned.
         with VideoReader(Path(source.name)) as reader, closing(reader.frames()) as read:
-            return Outline(next(read).size, reader.frame_count(duration_s, fps))
+            return SourceHeader(next(read).size, reader.frame_count(duration_s, fps))
     except InputError:
-        return Outline(None, 0)
+        return SourceHeader(None, 0)
 
 
 def files_in(paths: Iterable[Path], suffixes: frozenset[str]) -> list[Path]:

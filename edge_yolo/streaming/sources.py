@@ -11,7 +11,7 @@ from edge_yolo.core.errors import InputError
 from edge_yolo.core.frame import Frame
 from edge_yolo.media.cameras.camera import is_live
 from edge_yolo.media.sampling import Sampler, Timeline
-from edge_yolo.media.sources import OnError, Outline, Source, frames, outline
+from edge_yolo.media.sources import OnError, Source, SourceHeader, frames, outline
 from edge_yolo.streaming.feeds import Feed, RecordedFeed
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class FileFeed(RecordedFeed):
         return self._clips
 
     @cached_property
-    def outlines(self) -> list[Outline]:
+    def outlines(self) -> list[SourceHeader]:
         return [outline(file, self._duration_s, self.fps) for file in self.files]
 
 

@@ -22,7 +22,7 @@ _MOST_CHANGED, _MOST_SHIFT = 0.7, 0.2  # however unsteady the original is
 _UNUSABLE = 1e6  # stands for NaN and infinity, which JSON cannot hold
 
 
-class Limits(NamedTuple):
+class Tolerances(NamedTuple):
     changed: float  # lost and new boxes, as a share of all that were compared
     score_shift: float
     overlap: float
@@ -30,8 +30,8 @@ class Limits(NamedTuple):
 
 
 # docs/building.md sets these beside what honest and broken builds measure.
-_FLOAT_LIMITS = Limits(changed=0.05, score_shift=0.02, overlap=0.93, head_error=0.05)
-_INT8_LIMITS = Limits(changed=0.15, score_shift=0.06, overlap=0.85, head_error=0.25)
+_FLOAT_LIMITS = Tolerances(changed=0.05, score_shift=0.02, overlap=0.93, head_error=0.05)
+_INT8_LIMITS = Tolerances(changed=0.15, score_shift=0.06, overlap=0.85, head_error=0.25)
 
 
 def _are_classes(expected: Sequence[Observation]) -> bool:

@@ -14,7 +14,7 @@ from typer import Argument, Option
 from edge_yolo.cli.options import ForceFlag, JsonFlag
 from edge_yolo.cli.output import counted, printable
 from edge_yolo.core.errors import InputError
-from edge_yolo.core.outputs import STDOUT, Kind, LineOutput, check_outputs, write_output
+from edge_yolo.core.outputs import STDOUT, LineOutput, OutputKind, check_outputs, write_output
 
 _UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _TIMES = "2027-01-02, '2027-01-02 09:15', 2027-01-02T09:15Z, a Unix time, or an age such as 30m, 12h or 7d"
@@ -53,7 +53,7 @@ def command(
     listed = not (json or csv) and sys.stdout.isatty()
     with ExitStack() as outputs:
 
-        def opened(destination: str | None, kind: Kind) -> LineOutput | None:
+        def opened(destination: str | None, kind: OutputKind) -> LineOutput | None:
             return outputs.enter_context(closing(LineOutput(destination, kind))) if destination else None
 
         lines, table, count = opened(json if json or csv else STDOUT, "lines"), opened(csv, "table"), 0

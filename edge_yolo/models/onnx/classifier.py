@@ -17,7 +17,7 @@ from edge_yolo.models.layouts.hints import Hints
 from edge_yolo.models.layouts.metadata import Metadata, literal, with_metadata
 from edge_yolo.models.onnx.fit import freed
 from edge_yolo.models.onnx.network import Network, Shape, declared_dims
-from edge_yolo.models.onnx.source import Reading, Source
+from edge_yolo.models.onnx.source import PlainExport, Reading
 
 CLASSIFIER_SIZE = 224, 224
 
@@ -42,7 +42,7 @@ def is_classifier(proto: onnx.ModelProto, metadata: Metadata, hints: Hints) -> b
     return is_row and bool(ops & _TELLING_OPS) and ops.isdisjoint(("NonMaxSuppression", "TopK", "NonZero"))
 
 
-def read_classifier(source: Source, input_shape: Shape) -> Reading:
+def read_classifier(source: PlainExport, input_shape: Shape) -> Reading:
     """Its head is one box of no size with many labels, which the detectors' decoders and checks all serve."""
     network, count, rule, proof = _scores(source, input_shape)
     nodes = [*network.nodes, make_node("Reshape", [network.outputs[0], "classifier:shape"], [_SCORES])]
@@ -61,7 +61,7 @@ def read_classifier(source: Source, input_shape: Shape) -> Reading:
     return Reading(free.network, shapes, _with_input(with_metadata(spec, source.metadata), source))
 
 
-def _scores(source: Source, input_shape: Shape) -> tuple[Network, int, ScoreRule, str]:
+def _scores(source: PlainExport, input_shape: Shape) -> tuple[Network, int, ScoreRule, str]:
     """The network up to its logits if it has any, the class count, the rule, and how that is known."""
     network = source.network
     probes = source.probed(network, input_shape)
@@ -85,7 +85,7 @@ def _scores(source: Source, input_shape: Shape) -> tuple[Network, int, ScoreRule
     return network, count, rule, f"The {count} outputs are taken for logits, and get a {rule.value}."
 
 
-def _with_input(spec: ModelSpec, source: Source) -> ModelSpec:
+def _with_input(spec: ModelSpec, source: PlainExport) -> ModelSpec:
     """A wrong mean gives confident wrong classes, so it is never guessed. A guessed crop is announced."""
     hints, facts = _stated(source), source.facts
     if not (hints.scale or hints.mean or hints.std or facts.scale):
@@ -115,7 +115,7 @@ def _with_input(spec: ModelSpec, source: Source) -> ModelSpec:
     return source._replace(hints=hints).with_input(spec)
 
 
-def _stated(source: Source) -> Hints:
+def _stated(source: PlainExport) -> Hints:
     """The spec's word, then the metadata's. Ultralytics is known by its 'task', and has one way."""
     metadata, hints = source.metadata, source.hints
     stored = {key: literal(metadata, key) or metadata[key] for key in _STORED_KEYS if key in metadata}

@@ -21,7 +21,7 @@ from edge_yolo.models.onnx.fit import Freed, freed
 from edge_yolo.models.onnx.heads import feature_maps, find_heads, joined_heads, split_prototypes
 from edge_yolo.models.onnx.network import Network, Shape, rewired
 from edge_yolo.models.onnx.recognise import claimed_family, family_of, recognise
-from edge_yolo.models.onnx.source import Reading, Source
+from edge_yolo.models.onnx.source import PlainExport, Reading
 from edge_yolo.models.onnx.tail import Tail
 from edge_yolo.ops.fields import sigmoid, view
 
@@ -43,7 +43,7 @@ class _Read(NamedTuple):
     leaves_scoring: bool = True  # the file gives objectness and classes, and not their product
 
 
-def heads_of(source: Source, input_shape: Shape) -> Heads | None:
+def heads_of(source: PlainExport, input_shape: Shape) -> Heads | None:
     dense = source.selection.dense
     if source.selection.has_queries or not dense.outputs:
         return None
@@ -60,7 +60,7 @@ def heads_of(source: Source, input_shape: Shape) -> Heads | None:
     )
 
 
-def cut(source: Source, heads: Heads) -> Reading | None:
+def cut(source: PlainExport, heads: Heads) -> Reading | None:
     """None if the tail does something that our decoder does not."""
     selection, input_shape = source.selection, heads.shapes[INPUT_NAME]
     size, dense = (input_shape[2], input_shape[3]), selection.dense
@@ -87,7 +87,7 @@ def cut(source: Source, heads: Heads) -> Reading | None:
     return Reading(free.network, shapes, spec)
 
 
-def _read_head(source: Source, heads: Heads, size: Size) -> _Read | None:
+def _read_head(source: PlainExport, heads: Heads, size: Size) -> _Read | None:
     (levels, masks, shapes), dense = heads, source.selection.dense
     if masks:
         dense = dense.rebuilt(outputs=[name for name in dense.outputs if name != masks.tensor])
@@ -131,7 +131,7 @@ def _is_linear_up_to(dense: Network, levels: list[list[Grid]], joined: list[list
 
 
 def _lone_class(
-    source: Source, trunk: Network, input_shape: Shape, head: HeadSpec, read: _Read
+    source: PlainExport, trunk: Network, input_shape: Shape, head: HeadSpec, read: _Read
 ) -> tuple[str, HeadSpec]:
     """YOLOv7's own NMS ignores a lone class's score, and YOLOv5's does not. Pooling proves neither."""
     if not read.leaves_scoring:

@@ -21,7 +21,7 @@ from edge_yolo.models.onnx.loading import normalised
 from edge_yolo.models.onnx.network import Network, Shape, float_tensor, rewired
 from edge_yolo.models.onnx.preprocessing import with_normalisation, without_preprocessing
 from edge_yolo.models.onnx.session import RunError
-from edge_yolo.models.onnx.source import Reading, Source
+from edge_yolo.models.onnx.source import PlainExport, Reading
 from edge_yolo.models.onnx.uncut import uncut
 
 _USUAL_SIZE = 640, 640
@@ -39,7 +39,7 @@ def prepare_export(proto: onnx.ModelProto, hints: Hints, path: Path) -> Model:
     except RunError as error:
         raise ModelError(f"{path}: before its first layer, {error} Export it again.") from None
     file_size = (height, width) if facts.resize and height and width else None
-    source = Source(path, hints, metadata, network, split_selection(network), facts, file_size)
+    source = PlainExport(path, hints, metadata, network, split_selection(network), facts, file_size)
 
     exported = stored_size(metadata)
     # A cut network is resized afterwards, and one that stays whole keeps the size that it gets here.

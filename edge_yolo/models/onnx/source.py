@@ -25,7 +25,7 @@ class Reading(NamedTuple):
     spec: ModelSpec
 
 
-class Source(NamedTuple):
+class PlainExport(NamedTuple):
     path: Path
     hints: Hints
     metadata: Metadata

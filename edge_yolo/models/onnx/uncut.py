@@ -20,12 +20,12 @@ from edge_yolo.models.layouts.whole import spec_from_outputs
 from edge_yolo.models.model import INPUT_NAME
 from edge_yolo.models.onnx.builtin_nms import BuiltInSelection, split_selection
 from edge_yolo.models.onnx.network import Arrays, Network, Shape, attributes
-from edge_yolo.models.onnx.source import Reading, Source
+from edge_yolo.models.onnx.source import PlainExport, Reading
 
 TAIL_KEPT = "The decode tail is not one that we can reproduce, so it is kept, and the input cannot be fitted."
 
 
-def uncut(source: Source, input_shape: Shape, levels: Sequence[Sequence[Grid]]) -> Reading:
+def uncut(source: PlainExport, input_shape: Shape, levels: Sequence[Sequence[Grid]]) -> Reading:
     """`levels` are any heads that were found. Their tail is unknown, so the outputs are not raw heads."""
     hints, metadata, path = source.hints, source.metadata, source.path
     classes = hints.class_count or len(stored_names(metadata) or ()) or None
@@ -89,7 +89,9 @@ def _with_unflattened(dense: Network) -> Network:
     )
 
 
-def _finished_spec(source: Source, selection: BuiltInSelection, head: HeadSpec, known: Known) -> ModelSpec:
+def _finished_spec(
+    source: PlainExport, selection: BuiltInSelection, head: HeadSpec, known: Known
+) -> ModelSpec:
     head = replace(head, nms=head.nms and selection.nms)
     if source.file_size and head.levels[0].anchors_px[0] == (1, 1):
         raise ModelError(
@@ -119,7 +121,7 @@ def _family_of(network: Network, head: HeadSpec) -> str:
 
 
 def _reading(
-    source: Source, network: Network, input_shape: Shape, probes: list[Arrays], spec: ModelSpec
+    source: PlainExport, network: Network, input_shape: Shape, probes: list[Arrays], spec: ModelSpec
 ) -> Reading:
     """Each output becomes a float tensor with a batch axis."""
     try_head(spec, probes, source.path, assumed=classes_are_assumed(spec, source.metadata, source.hints))

@@ -15,7 +15,7 @@ from edge_yolo.core.detections import Detections, rotated_corners
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import file_identity, read_bytes, require_writable
 from edge_yolo.core.masks import Crop
-from edge_yolo.core.outputs import GrowingOutput, Kind, write_output
+from edge_yolo.core.outputs import GrowingOutput, OutputKind, write_output
 from edge_yolo.core.yaml_files import read_yaml
 from edge_yolo.media.images import encode_image
 from edge_yolo.service.exports.export import Export, FrameNames, delete
@@ -55,7 +55,9 @@ class YoloDataSet(Export):
         ]
         labels = names.earlier(folder.glob("labels/*.txt"))
         self._earlier, self._described = images + labels, False
-        replaces: list[tuple[Path, Kind]] = [(path, "labels") for path in (folder / "data.yaml", *labels)]
+        replaces: list[tuple[Path, OutputKind]] = [
+            (path, "labels") for path in (folder / "data.yaml", *labels)
+        ]
         super().__init__("the labels", replaces + [(path, "picture") for path in images])
 
     def write(self, result: Result) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from edge_yolo.core.files import PathLike, unwritable
-from edge_yolo.core.outputs import Kind
+from edge_yolo.core.outputs import OutputKind
 from edge_yolo.media.sources import Source
 from edge_yolo.service.sinks.sink import FRAME_BACKLOG, VIDEO_FINISH_S, Outlet, Sink, plain_names
 from edge_yolo.streaming.result import Result
@@ -19,7 +19,7 @@ class Export(Sink):
     """Results come to `write` in the order in which the sources are read, on a thread of the export's own."""
 
     def __init__(
-        self, name: str, replaces: Iterable[tuple[PathLike, Kind]], backlog: int = FRAME_BACKLOG
+        self, name: str, replaces: Iterable[tuple[PathLike, OutputKind]], backlog: int = FRAME_BACKLOG
     ) -> None:
         """`replaces` are the files that it may write or delete, for the caller to check."""
         self.replaces = list(replaces)
