@@ -16,7 +16,6 @@ import time
 from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
-from types import SimpleNamespace
 from unittest import mock
 
 import av
@@ -51,15 +50,15 @@ def time_the_parts(patches):
         patches.enter_context(mock.patch.object(owner, name, replacement))
 
     timely, watch, probes = pyav.AvCapture._timely, gst_probes.Probes._watch, gst_probes.Probes.__init__
-    picture, left = gst_probes.Probes._picture, SimpleNamespace()
+    picture, left = gst_probes.Probes._picture, {}
 
     def leaving(*arguments):
         passes = picture(*arguments)
-        left.at_s = time.thread_time()
+        left[threading.get_ident()] = time.thread_time()
         return passes
 
     def arriving(pad, buffer):
-        spent_s["converting"] += time.thread_time() - left.at_s
+        spent_s["converting"] += time.thread_time() - left[threading.get_ident()]
         return True
 
     def with_a_probe_at_the_sink(self, gst, pipeline, *more):
