@@ -115,6 +115,8 @@ def test_cameras_keep_their_own_pictures_as_others_come_and_go_and_one_opens_lar
     until(lambda: colours(browser) == [["a", "red"], ["b", "blue"]])
     served.watch("c & d#", "a")
     assert until(lambda: (now := colours(browser))[0][0] != "a" and now) == [["c & d#", None], ["a", "red"]]
+    served.play("c & d#", BLUE)
+    browser.expect("#summary, .state", "All well live live")
     small = browser.box(".frame")["width"]
     browser.click(".frame")
     browser.expect("article h2", "c & d#")
@@ -209,7 +211,9 @@ def test_stored_events_are_narrowed_paged_charted_and_opened(rig, browser):
     earlier = [event(timestamp=time.time() - 7200, source=MARKUP, label="person") for _ in range(25)]
     leaving = event(direction="out")
     visit = event(type="exit", zone="<i>till</i>", dwell_s=12.3, snapshot="a.jpg", clip="a.mp4")
-    browser.open(Served(rig, "gate", events=store(rig.folder, [*earlier, leaving, visit])).url)
+    served = Served(rig, "gate", events=store(rig.folder, [*earlier, leaving, visit]))
+    served.play("gate", RED)  # or a warning would appear, and move what is about to be clicked
+    browser.open(served.url)
     browser.expect("#events li:first-child .text", "car left <i>till</i> after 12 s gate · clip")
     browser.expect("#legend", "25 in 1 out")
     many, one = browser.shown(".bars i", "e.getBoundingClientRect().height")
@@ -315,6 +319,7 @@ def test_shapes_that_are_drawn_pasted_and_reloaded_lie_where_they_were_drawn(rig
 def test_corners_are_added_nudged_and_removed_and_a_line_is_flipped(rig, browser):
     line = Line("door", (0.6, 0.5), (0.9, 0.5))
     served = Served(rig, "gate", keys={"zones": (TILL,), "lines": (line,)})
+    served.play("gate", RED)
     browser.open(f"{served.url}/#camera=gate&edit")
 
     def written():
