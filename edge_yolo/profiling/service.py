@@ -1,5 +1,6 @@
 """A real Pipeline, watched while it runs, with its outputs kept away from those of a running service."""
 
+import re
 import secrets
 import tempfile
 import time
@@ -43,7 +44,8 @@ class _TimedStage:
     """Stands before a stage. It inherits nothing, since the scheduler tells stages apart by their class."""
 
     def __init__(self, inner: Stage, meter: CpuMeter) -> None:
-        self._inner, self._charging = inner, partial(meter.charging, type(inner).__name__.lower())
+        words = re.sub(r"\B([A-Z])", r" \1", type(inner).__name__).lower()
+        self._inner, self._charging = inner, partial(meter.charging, words)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._inner, name)
