@@ -2,8 +2,8 @@
 //
 // One thread makes one pixel of the input, so stores are coalesced. A frame is three channels, each with its
 // own origin and steps, which covers BGR, BGRx, NV12, I420 and any stride. Which source pixels to blend, and
-// the padding, come as tables (backends/gpu/cuda/letterbox.py): OpenCV derives them in double precision, which a Jetson is
-// slow at, and a table can point into a frame of which only some rows were uploaded.
+// the padding, come as tables (backends/gpu/cuda/letterbox.py): OpenCV derives them in double precision,
+// which a Jetson is slow at, and a table can point into a frame of which only some rows were uploaded.
 //
 // Launch: blocks of LETTERBOX_COLUMNS x LETTERBOX_ROWS threads over width x height x frames.
 #pragma once

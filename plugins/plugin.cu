@@ -2,7 +2,7 @@
 //
 // Inputs: the head's tensors, then two constants: the class filter and the WordTree table.
 // Outputs, as EfficientNMS has them: num_dets (N x 1), det_boxes (N x max_det x 4, corners in network
-// pixels), det_scores and det_classes (N x max_det). Rows past num_dets are zero. building/plugin_graph.py writes the
+// pixels), det_scores and det_classes (N x max_det). Rows past num_dets are zero. building/tensorrt_graph.py writes the
 // node.
 #include <NvInferRuntime.h>
 #include <dlfcn.h>

@@ -25,7 +25,7 @@ import onnxruntime
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from edge_yolo import Pipeline
-from edge_yolo.media.cameras import gst_pipelines, gst_probes, gstreamer, pyav
+from edge_yolo.media.cameras import gst_pipelines, gst_probes, pyav
 from edge_yolo.streaming import camera_feed
 from scripts.benchmark_cameras import published
 from tests.media.cameras.jetson_elements import jetson_elements
@@ -123,7 +123,7 @@ def main():
         own = [f"gst://rtspsrc location={url} protocols=tcp latency=0 ! decodebin" for url in urls]
         measure("GStreamer", own, folder, arguments)
         with (
-            jetson_elements(gstreamer.gstreamer()[0]),
+            jetson_elements(gst_pipelines.gstreamer()[0]),
             mock.patch.object(camera_feed, "is_jetson", lambda: True),
         ):
             measure("Jetson's pipeline, in software", urls, folder, arguments)
