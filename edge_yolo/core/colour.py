@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 ColourMatrix = Literal["bt601", "bt709", "bt2020"]
 
 _RED_AND_BLUE_WEIGHTS = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}
+_STRIP_PIXELS = 2**15  # a whole picture's floats would miss the cache, and be mapped afresh each time
 _ON_ARM = platform.machine() in ("aarch64", "arm64")
 
 
@@ -50,9 +51,11 @@ def planes_to_bgr(
     elif not exact:
         bgr = cv2.transform(cv2.merge(resized), yuv_to_bgr_matrix(matrix, full_range))
     else:
-        yuv = cv2.merge(resized).astype(np.float32)
-        levels = cv2.transform(yuv, yuv_to_bgr_matrix(matrix, full_range))
-        bgr = cv2.convertScaleAbs(np.maximum(levels, 0, out=levels))  # rounds half to even, and saturates
+        bgr, rows = cv2.merge(resized), max(_STRIP_PIXELS // size[1], 1)
+        for strip in (bgr[top : top + rows] for top in range(0, size[0], rows)):
+            levels = cv2.transform(strip.astype(np.float32), yuv_to_bgr_matrix(matrix, full_range))
+            cv2.threshold(levels, 0, 0, cv2.THRESH_TOZERO, levels)
+            cv2.convertScaleAbs(levels, strip)  # rounds half to even, and saturates
     return cast("NDArray[np.uint8]", bgr)
 
 
