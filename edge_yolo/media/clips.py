@@ -5,7 +5,6 @@ import itertools
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -16,10 +15,10 @@ from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import replacing, unwritable
 from edge_yolo.media.bitstream import CODECS, Bitstream
 from edge_yolo.media.decoded import open_input
+from edge_yolo.media.encoding.codec import TICKS_PER_SECOND, TIME_BASE, Packet, mux
 
 MAX_RING_BYTES = 64 * 2**20  # a minute at 8 Mbit/s
 
-_TICKS_PER_SECOND = 90_000
 _USUAL_INTERVAL_S = 0.04
 _JUMP_S = 10.0  # between two packets' timestamps, beyond the time that passed between them
 _REORDERED = 16  # the most frames that may come between a picture's packet and its display
@@ -224,23 +223,20 @@ def _write(path: Path, template: av.VideoStream, span: list[_Packet]) -> Clip:
     order = sorted(range(len(span)), key=lambda at: span[at].pts_s or 0)
     ticks, shown = list[int](), {}
     for at in order:
-        tick = round(((span[at].pts_s or 0) - (span[0].pts_s or 0)) * _TICKS_PER_SECOND)
+        tick = round(((span[at].pts_s or 0) - (span[0].pts_s or 0)) * TICKS_PER_SECOND)
         ticks.append(max(tick, ticks[-1] + 1) if ticks else 0)
         shown[at] = ticks[-1]
     delay = max(tick - shown[at] for at, tick in enumerate(ticks))
-    interval = ticks[-1] // (len(ticks) - 1) if len(ticks) > 1 else _TICKS_PER_SECOND // 25
+    interval = ticks[-1] // (len(ticks) - 1) if len(ticks) > 1 else TICKS_PER_SECOND // 25
     with replacing(path) as scratch:
         try:
             with av.open(f"file:{scratch}", "w", "mp4", container_options={"movflags": "faststart"}) as clip:
                 stream = clip.add_stream_from_template(template, opaque=True)
-                stream.time_base = time_base = Fraction(1, _TICKS_PER_SECOND)
+                stream.time_base = TIME_BASE
                 if template.codec_context.name == "hevc":
                     stream.codec_context.codec_tag = "hvc1"  # Apple's players take no other
                 for at, source in enumerate(span):
-                    packet = av.Packet(source.data)
-                    packet.stream, packet.time_base, packet.is_keyframe = stream, time_base, source.key
-                    packet.pts, packet.dts, packet.duration = shown[at], ticks[at] - delay, interval
-                    clip.mux(packet)
+                    mux(stream, Packet(source.data, shown[at], source.key), interval, ticks[at] - delay)
         except av.FFmpegError as error:
             raise unwritable(path, error) from None
     return Clip(span[0].time_s, max(packet.time_s for packet in span), len(span))

@@ -103,6 +103,11 @@ def outline(source: Source, duration_s: float | None = None, fps: float | None =
         return SourceHeader(None, 0)
 
 
+def is_name(source: object) -> bool:
+    """A path, an address or a camera's number, as opposed to pixels."""
+    return isinstance(source, str | os.PathLike | int)
+
+
 def files_in(paths: Iterable[Path], suffixes: frozenset[str]) -> list[Path]:
     """Sorted, and without hidden files such as the ._photo.jpg that macOS leaves on a drive."""
     return sorted(
@@ -139,7 +144,7 @@ def _read(source: Source, duration_s: float | None, sampler: Sampler) -> Generat
 
 
 def _expand_one(given: PathLike | int) -> list[Source]:
-    if not isinstance(given, str | os.PathLike | int):
+    if not is_name(given):
         raise InputError(f"A source arrived as {type(given).__name__}. Pass a path, a glob or {DEMO}.")
     text = str(given) if isinstance(given, int) else os.fspath(given)
     if text == DEMO:

@@ -10,7 +10,7 @@ import av
 from edge_yolo.core.spec import Size
 from edge_yolo.media.bitstream import CODECS, Bitstream
 from edge_yolo.media.decoded import is_plain, open_input
-from edge_yolo.media.encoding.codec import TICKS_PER_SECOND, TIME_BASE
+from edge_yolo.media.encoding.codec import TICKS_PER_SECOND, Packet, add_track, mux
 from edge_yolo.media.encoding.encoder import Encoder
 from edge_yolo.media.sources import Source, frames
 
@@ -49,13 +49,10 @@ class Clip(NamedTuple):
     def save(self, path: Path, fps: float) -> Path:
         """As a file whose own rate is `fps`."""
         with av.open(f"file:{path}", "w", "mpegts") as file:
-            stream = file.add_mux_stream(self.codec, height=self.size[0], width=self.size[1])
-            stream.time_base, ticks = TIME_BASE, TICKS_PER_SECOND / fps
+            stream, ticks = add_track(file, self.size, self.codec), TICKS_PER_SECOND / fps
             for number, picture in enumerate(self.pictures):
-                packet = av.Packet(picture.content)
-                packet.stream, packet.time_base, packet.is_keyframe = stream, TIME_BASE, picture.key
-                packet.dts, packet.pts = round(number * ticks), round((number + picture.delay) * ticks)
-                file.mux(packet)
+                packet = Packet(picture.content, round((number + picture.delay) * ticks), picture.key)
+                mux(stream, packet, dts=round(number * ticks))
         return path
 
 

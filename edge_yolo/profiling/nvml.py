@@ -38,10 +38,8 @@ class NvmlSensors:
         self.gpu_max_mhz: float | None = self._ask(pynvml.nvmlDeviceGetMaxClockInfo, pynvml.NVML_CLOCK_SM)
 
     def read(self) -> Reading:
-        power_mw, memory = (
-            self._ask(pynvml.nvmlDeviceGetPowerUsage),
-            self._ask(pynvml.nvmlDeviceGetMemoryInfo),
-        )
+        power_mw = self._ask(pynvml.nvmlDeviceGetPowerUsage)
+        memory = self._ask(pynvml.nvmlDeviceGetMemoryInfo)
         reasons = self._ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons) or 0
         return Reading(
             watts=power_mw and power_mw / 1000,

@@ -138,12 +138,8 @@ def _of_detector(
     cameras = len(workload.cameras) + len(workload.as_cameras()) if pace else 0
     options = msgspec.structs.replace(Options.parse(keywords), cameras=max(cameras, 1))
     with Detector.open(model, options) as detector:
-        backend, done, count, report = (
-            detector.runtime,
-            itertools.count(1),
-            length.frames or FRAMES,
-            length.on_progress,
-        )
+        backend, count = detector.runtime, length.frames or FRAMES
+        done, report = itertools.count(1), length.on_progress
         expected, workload.sampler.on_gpu = count * (1 + backend.on_gpu + (pace is None)), backend.on_gpu
         fps = None if pace is None or isinstance(pace, str) else float(pace)
         passes = Passes(backend, detector.settings, workload, lambda: report and report(next(done), expected))

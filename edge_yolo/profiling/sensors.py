@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
 from edge_yolo.system import machine
+from edge_yolo.system.machine import kernel_text, listed_bytes
 
 _PERIOD_S = 0.1
 
@@ -78,27 +79,13 @@ def sampling(sensors: Sensors | None) -> Iterator[Samples]:
     samples.take()
 
 
-def kernel_text(path: Path) -> str:
-    """Empty if the file is missing or for root alone, or its sensor is powered down."""
-    try:
-        return (path.read_bytes() or b"").decode(errors="replace").strip()  # EAGAIN reads as None
-    except OSError:
-        return ""
-
-
-def listed_mb(path: Path, key: str) -> float | None:
-    """From a file like /proc/meminfo."""
-    found = re.search(rf"^{key}:\s*(\d+) kB", kernel_text(path), re.MULTILINE)
-    return int(found[1]) * 1024 / 1e6 if found else None
-
-
 def processor_name() -> str:
     named = re.search(r"^model name\s*: (.+)", kernel_text(Path("/proc/cpuinfo")), re.MULTILINE)
     return named[1] if named else platform.machine()
 
 
 def _process_mb(key: str) -> float | None:
-    return listed_mb(Path("/proc/self/status"), key)
+    return listed_bytes("/proc/self/status", key) / 1e6 or None
 
 
 # Where a board has one of these rails, every other rail lies behind it.
@@ -114,11 +101,9 @@ class JetsonSensors:
     is_jetson = True
 
     def __init__(self) -> None:
-        root = self._root = machine.ROOT
-        self.name, self.power_mode = (
-            machine.board_name(),
-            mode.name if (mode := machine.power_mode()) else None,
-        )
+        root = machine.ROOT
+        self.name = machine.board_name()
+        self.power_mode = mode.name if (mode := machine.power_mode()) else None
         self._rails = _rails(root)
         self.power_source = " + ".join(self._rails)
         self._gpus = machine.gpu_clock_folders()
@@ -137,9 +122,7 @@ class JetsonSensors:
         self._surges = {path: _number(path) for path in root.glob("sys/class/hwmon/hwmon*/oc?_event_cnt")}
 
     def read(self) -> Reading:
-        total, available = (
-            listed_mb(self._root / "proc/meminfo", f"Mem{key}") for key in ("Total", "Available")
-        )
+        total, available = (listed_bytes("proc/meminfo", f"Mem{key}") / 1e6 for key in ("Total", "Available"))
         causes: dict[Throttling, bool] = {
             "heat": any(map(_number, self._limits)),
             "over-current": self._surged(),

@@ -1,7 +1,6 @@
 """What is profiled: the sources, repeated for as long as needed, and the feeds that set their pace."""
 
 import itertools
-import os
 import threading
 import time
 from collections.abc import Generator, Iterable
@@ -16,7 +15,7 @@ from edge_yolo.core.spec import Size
 from edge_yolo.media import scene
 from edge_yolo.media.cameras.camera import is_live
 from edge_yolo.media.sampling import Sampler
-from edge_yolo.media.sources import OnError, Source, expand, frames, outline, report_or_raise
+from edge_yolo.media.sources import OnError, Source, expand, frames, is_name, outline, report_or_raise
 from edge_yolo.streaming.camera_feed import camera_feeds
 from edge_yolo.streaming.feeds import Feed
 
@@ -29,7 +28,7 @@ class Workload:
 
     def __init__(self, sources: Any = None, on_error: OnError | None = None) -> None:
         given = list(sources) if isinstance(sources, list | tuple) else [] if sources is None else [sources]
-        named = [source for source in given if _is_name(source)]
+        named = [source for source in given if is_name(source)]
         self._on_error, self._reported = on_error, set[Source]()
         self.sampler = Sampler()  # its `on_gpu` has videos decoded as `detect` would
         self.cameras = camera_feeds(filter(is_live, named))
@@ -37,7 +36,7 @@ class Workload:
         self._held = [
             source if isinstance(source, Frame) else Frame.from_array(source)
             for source in given
-            if not _is_name(source)
+            if not is_name(source)
         ]
         self.names = [feed.name for feed in self.cameras] + [str(name) for name in named if not is_live(name)]
         self.names += ["frames in memory"] if self._held else []
@@ -102,10 +101,6 @@ class Workload:
         if file not in self._reported:
             self._reported.add(file)
             report_or_raise(error, self._on_error)
-
-
-def _is_name(source: object) -> bool:
-    return isinstance(source, str | os.PathLike | int)
 
 
 class _Replay(Feed):

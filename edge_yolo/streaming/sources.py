@@ -11,7 +11,7 @@ from edge_yolo.core.errors import InputError
 from edge_yolo.core.frame import Frame
 from edge_yolo.media.cameras.camera import is_live
 from edge_yolo.media.sampling import Sampler, Timeline
-from edge_yolo.media.sources import OnError, Source, SourceHeader, frames, outline
+from edge_yolo.media.sources import OnError, Source, SourceHeader, frames, is_name, outline
 from edge_yolo.streaming.feeds import Feed, RecordedFeed
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ class FileFeed(RecordedFeed):
 
 def feeds_of(sources: Any, on_error: OnError | None = None, duration_s: float | None = None) -> list[Feed]:
     """A feed for each camera, and one for all the rest: paths, globs, arrays and Frames."""
-    listed = [sources] if _is_name(sources) or _is_picture(sources) else sources
+    listed = [sources] if is_name(sources) or _is_picture(sources) else sources
     if not isinstance(listed, list | tuple | set):
         # A camera loop often reuses its array, and would overwrite frames that are still in flight.
         return [_mixed_feed(listed, on_error, Frame.copy)]
@@ -72,10 +72,6 @@ def frame_sizes(feed: Feed) -> list[tuple[int, int] | None]:
     if isinstance(feed, FileFeed):
         return [found.size for found in feed.outlines if found.frame_count != 0]
     return [feed.size]
-
-
-def _is_name(source: object) -> bool:
-    return isinstance(source, str | os.PathLike | int)
 
 
 def _is_picture(source: Any) -> bool:

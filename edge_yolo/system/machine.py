@@ -18,7 +18,7 @@ _STUB_LIBRARY = 34  # CUDA_ERROR_STUB_LIBRARY: the toolkit's link-time stand-in,
 
 def l4t_release() -> tuple[int, int] | None:
     """The Jetson Linux release, such as (36, 4), or None on any other machine."""
-    found = re.search(r"R(\d+) .*?REVISION: (\d+)", _contents("etc/nv_tegra_release"))
+    found = re.search(r"R(\d+) .*?REVISION: (\d+)", kernel_text("etc/nv_tegra_release"))
     return (int(found[1]), int(found[2])) if found else None
 
 
@@ -26,13 +26,13 @@ def is_jetson() -> bool:
     # Containers lack the release file, and some hide the device tree, but each sees one of these.
     return (
         l4t_release() is not None
-        or "nvidia,tegra" in _contents("proc/device-tree/compatible")
+        or "nvidia,tegra" in kernel_text("proc/device-tree/compatible")
         or (ROOT / "dev/nvmap").exists()
     )
 
 
 def board_name() -> str:
-    return _contents("proc/device-tree/model").strip("\0\n") or "Jetson"
+    return kernel_text("proc/device-tree/model").strip("\0\n") or "Jetson"
 
 
 class PowerMode(NamedTuple):
@@ -41,7 +41,7 @@ class PowerMode(NamedTuple):
 
 
 def power_mode() -> PowerMode | None:
-    status = re.search(r"pmode:(\d+)", _contents("var/lib/nvpmodel/status"))
+    status = re.search(r"pmode:(\d+)", kernel_text("var/lib/nvpmodel/status"))
     if not status:
         return None
     number = int(status[1])
@@ -59,7 +59,7 @@ def fastest_power_mode() -> PowerMode | None:
 
 
 def _power_modes() -> list[PowerMode]:
-    found = re.findall(r"(?m)^<\s*POWER_MODEL\s+ID=(\d+)\s+NAME=([^\s>]+)", _contents("etc/nvpmodel.conf"))
+    found = re.findall(r"(?m)^<\s*POWER_MODEL\s+ID=(\d+)\s+NAME=([^\s>]+)", kernel_text("etc/nvpmodel.conf"))
     return [PowerMode(int(number), name) for number, name in found]
 
 
@@ -72,7 +72,7 @@ def gpu_clock_folders() -> list[Path]:
 def gpu_clock_range_mhz() -> tuple[int, int] | None:
     """What a Jetson's governor may choose from. jetson_clocks makes the two equal."""
     for folder in gpu_clock_folders():
-        low, high = (_contents(folder / name).strip() for name in ("min_freq", "max_freq"))
+        low, high = (kernel_text(folder / name) for name in ("min_freq", "max_freq"))
         if low.isdecimal() and high.isdecimal():
             return int(low) // 10**6, int(high) // 10**6
     return None
@@ -81,12 +81,6 @@ def gpu_clock_range_mhz() -> tuple[int, int] | None:
 def usable_cores() -> int:
     """Those that this process may run on, as `taskset` or a container limits them."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def available_memory_bytes() -> int:
-    """0 if it is not known."""
-    found = re.search(r"(?m)^MemAvailable:\s*(\d+) kB", _contents("proc/meminfo"))
-    return int(found[1]) * 1024 if found else 0
 
 
 def gpu_present() -> bool:
@@ -122,8 +116,15 @@ def has_module(name: str) -> bool:
     return name in sys.modules or importlib.util.find_spec(name) is not None
 
 
-def _contents(path: str | Path) -> str:
+def kernel_text(path: str | Path) -> str:
+    """From ROOT. Empty if the file is missing or for root alone, or its sensor is powered down."""
     try:
-        return (ROOT / path).read_text("utf-8", "replace")
+        return ((ROOT / path).read_bytes() or b"").decode(errors="replace").strip()  # EAGAIN reads as None
     except OSError:
         return ""
+
+
+def listed_bytes(path: str, key: str) -> int:
+    """From a file like /proc/meminfo. 0 if it is not known."""
+    found = re.search(rf"(?m)^{key}:\s*(\d+) kB", kernel_text(path))
+    return int(found[1]) * 1024 if found else 0

@@ -156,7 +156,7 @@ def test_a_full_cache_does_not_waste_a_build(model, empty_cache, monkeypatch, ca
 
 
 def test_the_workspace_is_capped_only_where_the_gpu_shares_ram(simulated_gpu, model, builds, monkeypatch):
-    monkeypatch.setattr(machine, "_contents", {"proc/meminfo": "MemAvailable:  4194304 kB"}.get)
+    monkeypatch.setattr(machine, "kernel_text", {"proc/meminfo": "MemAvailable:  4194304 kB"}.get)
     monkeypatch.setattr(machine, "is_jetson", lambda: False)
     for simulated_gpu.controls.integrated in (0, 1):
         edge_yolo.build(model, precision="fp32")

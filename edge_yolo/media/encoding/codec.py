@@ -85,15 +85,18 @@ class AvCodec:
         self._context = None  # which frees NVENC's session
 
 
-def add_track(container: av.container.OutputContainer, size: tuple[int, int]) -> av.stream.Stream:
-    stream = container.add_mux_stream("h264", height=size[0], width=size[1])
+def add_track(
+    container: av.container.OutputContainer, size: tuple[int, int], codec: str = "h264"
+) -> av.stream.Stream:
+    stream = container.add_mux_stream(codec, height=size[0], width=size[1])
     stream.time_base = TIME_BASE
     return stream
 
 
-def mux(stream: av.stream.Stream, packet: Packet, duration: int = 0) -> None:
+def mux(stream: av.stream.Stream, packet: Packet, duration: int = 0, dts: int | None = None) -> None:
+    """`dts` is for a camera's packets, whose B-frames are decoded at another tick than they are shown."""
     muxed = av.Packet(packet.content)
     muxed.stream, muxed.time_base, muxed.is_keyframe = stream, TIME_BASE, packet.key
-    muxed.pts, muxed.dts, muxed.duration = packet.tick, packet.tick, duration
+    muxed.pts, muxed.dts, muxed.duration = packet.tick, packet.tick if dts is None else dts, duration
     assert isinstance(stream.container, av.container.OutputContainer)
     stream.container.mux(muxed)

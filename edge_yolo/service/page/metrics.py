@@ -51,12 +51,8 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         status = self._status()
-        cameras, sinks, gauge, counter = (
-            status["cameras"],
-            status["sinks"],
-            GaugeMetricFamily,
-            CounterMetricFamily,
-        )
+        cameras, sinks = status["cameras"], status["sinks"]
+        gauge, counter = GaugeMetricFamily, CounterMetricFamily
         yield _family(gauge, "healthy", "1 while every camera and sink is.", "", [(status["ok"],)])
         for kind, name, key, meaning in _OF_CAMERAS:
             yield _family(kind, name, meaning, "camera", [(at["name"], at[key]) for at in cameras])

@@ -22,7 +22,7 @@ from edge_yolo.backends.gpu.engine.store import NETWORK_NAME
 from edge_yolo.core.cache import Entry
 from edge_yolo.core.errors import ModelError, one_line
 from edge_yolo.core.log import log
-from edge_yolo.system.machine import available_memory_bytes
+from edge_yolo.system.machine import listed_bytes
 
 _LEAST_WORKSPACE_BYTES = 2**28
 
@@ -127,7 +127,7 @@ def _described(tensor: Any) -> EngineTensor:
 
 def _cap_workspace(trt: Any, config: Any) -> None:
     """TensorRT would try kernels that need all of the GPU's memory, which on a Jetson is all of the RAM."""
-    limit = max(available_memory_bytes() // 4, _LEAST_WORKSPACE_BYTES)
+    limit = max(listed_bytes("proc/meminfo", "MemAvailable") // 4, _LEAST_WORKSPACE_BYTES)
     config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, limit)
 
 
