@@ -22,9 +22,8 @@ def ours(model: str, conf: float, fit: bool) -> Tool:
     detector = Detector(model, backend="cpu", conf=conf, fit=fit)
 
     def json_lines(video: str) -> Iterator[str]:
-        from edge_yolo.streaming.result import json_line
 
-        return (json_line(result.frame, result.detections) for result in detector.stream(video))
+        return (result.to_json() for result in detector.stream(video))
 
     def rows(found: Any) -> list[list[float]]:
         columns = found.xyxy.tolist(), found.confidence.tolist(), found.class_id.tolist()

@@ -1,4 +1,5 @@
 import ast
+import pkgutil
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -20,3 +21,17 @@ def test_no_two_files_import_each_other():
     }
     assert imports
     assert not {(one, other) for one, other in imports if (other, one) in imports}
+
+
+def test_what_the_scripts_import_exists():
+    """Most are benchmarks, which no test runs."""
+    names = {
+        f"{node.module}.{alias.name}"
+        for path in ROOT.glob("scripts/*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("edge_yolo")
+        for alias in node.names
+    }
+    assert names
+    for name in names:
+        pkgutil.resolve_name(name)

@@ -173,8 +173,7 @@ class Passes:
 
 
 def frame_timing(result: Result, backend_spans: list[Span]) -> FrameTiming:
-    frame, end_s = result.frame, time.monotonic()
-    arrived_s = end_s - result.age_ms / 1000
+    frame, arrived_s, end_s = result.frame, result.arrived_s, time.monotonic()
     captured_s = arrived_s - (frame.decode_s or 0)
     spans = [
         Span("total", captured_s, end_s, "frames"),

@@ -64,6 +64,7 @@ class Result:
     zones: Mapping[str, int] = field(default_factory=dict)  # objects inside now
     lines: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # crossings: in, out and by_class
     events: Sequence[Event] = ()
+    arrived_s: float = field(default=0.0, repr=False)  # when the frame was read, on the monotonic clock
     overlays: tuple[Overlay, ...] = field(default=(), repr=False)
     tracks: TrackMemory | None = field(default=None, repr=False)
 

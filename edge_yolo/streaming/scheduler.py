@@ -201,7 +201,7 @@ class Scheduler:
             lane, wait_ms = queue.lane, (batch.started_s - arrival.at_s) * 1000
             result = Result(
                 arrival.frame, queue.last, 0.0, wait_ms, arrival.timestamp, lane.feed.name,
-                arrival.connection, lane.settings, held=not view,
+                arrival.connection, lane.settings, held=not view, arrived_s=arrival.at_s,
             )  # fmt: skip
             for stage in lane.stages:
                 result = stage.after(result)
