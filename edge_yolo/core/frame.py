@@ -132,7 +132,9 @@ class Frame:
         if self.size[1] < _THUMBNAIL_SAMPLES * width:
             small = cv2.resize(small, (width, height), interpolation=cv2.INTER_AREA)
         else:
-            small = cv2.resize(small, (_THUMBNAIL_SAMPLES * width, _THUMBNAIL_SAMPLES * height))
+            samples = _THUMBNAIL_SAMPLES * width, _THUMBNAIL_SAMPLES * height
+            blending = cv2.INTER_NEAREST if small.ndim == 3 else cv2.INTER_LINEAR  # it is dear in colour
+            small = cv2.resize(small, samples, interpolation=blending)
         if small.ndim == 3:
             small = cv2.cvtColor(small, cv2.COLOR_BGR2GRAY)
         while small.shape[1] > width:  # OpenCV halves far faster than it takes any other mean
