@@ -3,27 +3,38 @@ version: 1
 model: yolo11n.onnx # paths start from this file's folder
 detector:
   conf: 0.3
-  batch: 3
-track: true
+track: {lost_s: 3} # or true
 
 cameras:
   - name: gate
     source: rtsp://192.0.2.10:554/stream1
     username: admin
     password: ${CAMERA_PASSWORD}
+    transport: tcp
     classes: [person, car]
+    fps: 5 # detect on five frames a second
+    motion: true # and only while the picture changes
+    roi: [0, 0.3, 1, 1] # left, top, right and bottom
+    ignore: [[[0.8, 0.3], [1, 0.3], [1, 0.5]]] # the road
     zones:
       - name: driveway
         polygon: [[0.1, 0.55], [0.7, 0.5], [0.95, 1], [0, 1]]
+        classes: [person]
+        min_s: 1
+        loiter_s: 60
     lines:
       - name: entrance
         from: [0.1, 0.5]
         to: [0.8, 0.45]
+        classes: [car]
   - name: workshop
     source: csi://0?size=1280x720&fps=30
     conf: 0.5
+    then: # a second model, on the crop of each person
+      - {model: helmet.onnx, classes: [person], every_s: 1}
   - name: bench
     source: /dev/video1?size=1280x720&fps=30&format=mjpeg
+    model: parts.onnx # in place of the one above
     track: false
 
 sinks:
@@ -38,6 +49,10 @@ sinks:
     folder: /var/lib/edge-yolo/video
     segment_s: 600
     keep: 144 # one day of each camera
+    height: 720
+  stream: # to an RTSP server, such as mediamtx
+    url: "rtsp://127.0.0.1:8554/detected/{camera}"
+    height: 720
   mqtt:
     url: mqtts://broker.example.com
     username: fleet
