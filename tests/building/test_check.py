@@ -83,7 +83,7 @@ def test_finding_nothing_is_no_pass(caplog):
     prepared = prepare("demo", Hints())
     spec = replace(prepared.spec, defaults=replace(prepared.spec.defaults, conf=1.0))
     model, profile = Model(prepared.model().proto, spec), Profile.choose(spec.input, True, 1)
-    check = SelfCheck(prepared.onnx, spec, profile, list(check_images.built_in_frames(1)), "demo")
+    check = SelfCheck.of(prepared.onnx, spec, profile, list(check_images.built_in_frames(1)), "demo")
     report = check.check_onnx(model, "fp32")
     assert (report.found, report.matched, report.head_error) == (0, 20, 0)
     assert "finds nothing" in caplog.text

@@ -45,7 +45,7 @@ def test_a_build_whose_classes_are_mixed_up_fails(classifier):
     prepared = prepare(classifier, Hints())
     spec, broken = prepared.spec, prepared.model()
     profile, frames = Profile.choose(spec.input, True, 1), check_frames(None, spec.input)
-    check = SelfCheck(prepared.onnx, spec, profile, frames, "model")
+    check = SelfCheck.of(prepared.onnx, spec, profile, frames, "model")
     assert check.check_onnx(broken, "fp32").score_shift == 0
     (last,) = (tensor for tensor in broken.proto.graph.initializer if tensor.dims == [8, 12])
     last.CopyFrom(numpy_helper.from_array(np.roll(numpy_helper.to_array(last), 1, axis=1), last.name))

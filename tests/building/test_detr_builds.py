@@ -59,7 +59,7 @@ def test_the_check_passes_queries_in_another_order_and_fails_a_broken_build(tmp_
     prepared = prepare(save_detr(tmp_path / "m.onnx", "table"), Hints())
     model, spec = prepared.model(), prepared.spec
     profile = Profile.choose(spec.input, True, 1)
-    check = SelfCheck(prepared.onnx, spec, profile, check_frames(None, spec.input), "m.onnx")
+    check = SelfCheck.of(prepared.onnx, spec, profile, check_frames(None, spec.input), "m.onnx")
     proto = model.copy_proto()
     proto.graph.node[-1].output[0] = "in order"
     proto.graph.initializer.append(onnx.numpy_helper.from_array(np.arange(40)[::-1].copy(), "backwards"))

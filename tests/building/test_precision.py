@@ -107,7 +107,7 @@ def test_a_long_video_is_thinned_and_its_frames_are_not_held(tmp_path):
             yield Frame.from_array(pixels)
 
     profile = Profile.choose(original.spec.input, True, 1)
-    check = SelfCheck(original.to_bytes(), original.spec, profile, list(video(2)), "m")
+    check = SelfCheck.of(original.to_bytes(), original.spec, profile, list(video(2)), "m")
     alive.clear()
     small = convert.with_precision(original, "int8", video(1024), check)
     assert "calibrated on 512 pictures" in " ".join(small.spec.evidence)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -35,42 +36,65 @@ class WrongEngineError(CheckError):
     """An engine's own outputs are wrong. The caller adds the cause, and what to do."""
 
 
+@dataclass(frozen=True)
 class SelfCheck:
     """The original model's results on some pictures, to which any number of builds can be held."""
 
-    def __init__(
-        self, onnx: bytes, spec: ModelSpec, profile: Profile, frames: Sequence[Frame], origin: object
-    ) -> None:
-        self._profile, self._frames, self._origin = profile, frames, origin
-        self._conf = spec.defaults.conf
-        self._expected = observe_onnx(onnx, spec, profile, frames, floor=0.0)
-        self._floor = floor_for(self._expected, self._conf)
-        self._noise = _noise(onnx, spec, profile, frames, self._expected)
+    profile: Profile
+    frames: Sequence[Frame]
+    conf: float
+    expected: Sequence[Observation]
+    noise: CheckReport | None
+    origin: object
+
+    @classmethod
+    def of(
+        cls, onnx: bytes, spec: ModelSpec, profile: Profile, frames: Sequence[Frame], origin: object
+    ) -> "SelfCheck":
+        conf, expected, noise = spec.defaults.conf, observe_onnx(onnx, spec, profile, frames, floor=0.0), None
+        if spec.head.queries:
+            seen = observe_onnx(onnx, spec, profile, _noisy(frames), floor_for(expected, conf))
+            noise = compare(expected, seen, conf, "onnx")
+        return cls(profile, frames, conf, expected, noise, origin)
+
+    @property
+    def floor(self) -> float:
+        return floor_for(self.expected, self.conf)
 
     def compare_onnx(self, model: "Model", most_images: int | None = None) -> CheckReport:
         """The figures, with no verdict."""
-        step = math.ceil(len(self._frames) / most_images) if most_images else 1
-        seen = observe_onnx(model.to_bytes(), model.spec, self._profile, self._frames[::step], self._floor)
-        return compare(self._expected[::step], seen, self._conf, "onnx")
+        step = math.ceil(len(self.frames) / most_images) if most_images else 1
+        seen = observe_onnx(model.to_bytes(), model.spec, self.profile, self.frames[::step], self.floor)
+        return compare(self.expected[::step], seen, self.conf, "onnx")
 
     def check_onnx(self, model: "Model", precision: str) -> CheckReport:
         from edge_yolo.building.precision.ranges import overflowing
         from edge_yolo.models.onnx.network import Network
 
         spec, report = model.spec.input, self.compare_onnx(model)
-        pictures = (letterbox(f, spec, self._profile.size_for(spec, f.size))[0] for f in self._frames)
+        pictures = (letterbox(f, spec, self.profile.size_for(spec, f.size))[0] for f in self.frames)
         overflows = [
             f"the tensor {name!r} overflows FP16" for name in overflowing(Network(model.proto), pictures)
         ]
-        if faults := [*overflows[:1], *faults_in(report, precision, self._noise)]:
+        if faults := [*overflows[:1], *faults_in(report, precision, self.noise)]:
             failure = _failure(report, precision, faults)
-            raise CheckError(f"{self._origin}: {failure} {_CONVERSION_ADVICE[precision]}")
+            raise CheckError(f"{self.origin}: {failure} {_CONVERSION_ADVICE[precision]}")
         return _passed(report, precision)
 
     def check_engine(self, backend: GpuBackend, precision: str) -> CheckReport:
-        return _check_engine(
-            backend, self._profile, self._frames, self._expected, self._noise, self._conf, precision
-        )
+        def faults_between(first: Sequence[Observation], second: Sequence[Observation]) -> list[str]:
+            return faults_in(compare(first, second, self.conf, "engine"), precision, self.noise)
+
+        whole, alone = observe_engine(backend, self.profile, self.frames, self.floor)
+        report = compare(self.expected, whole, self.conf, "engine")
+        if not (faults := faults_in(report, precision, self.noise)):
+            return _passed(report, precision)
+        if alone and not faults_between(self.expected, alone) and faults_between(alone, whole):
+            raise CheckError(
+                f"The engine is right, but the GPU's letterbox, decode or NMS is not: {'; '.join(faults)}. "
+                f"{KERNELS_ADVICE}"
+            )
+        raise WrongEngineError(_failure(report, precision, faults))
 
 
 def stored_check(model: "Model", profile: Profile) -> StoredCheck:
@@ -83,26 +107,17 @@ def stored_check(model: "Model", profile: Profile) -> StoredCheck:
         cv2.imencode(".jpg", frame.planes[0], [cv2.IMWRITE_JPEG_QUALITY, 80])[1].tobytes()
         for frame in check_frames(None, model.spec.input)
     )
-    subject = model.to_bytes(), model.spec, profile, _decoded(jpegs)
-    expected = tuple(observe_onnx(*subject, 0.0))
-    return StoredCheck(jpegs, expected, _noise(*subject, expected))
+    check = SelfCheck.of(model.to_bytes(), model.spec, profile, _decoded(jpegs), "the stored check")
+    return StoredCheck(jpegs, tuple(check.expected), check.noise)
 
 
-def _noise(
-    onnx: bytes, spec: ModelSpec, profile: Profile, frames: Sequence[Frame], expected: Sequence[Observation]
-) -> CheckReport | None:
-    """How far a DETR differs from itself when pixels move by one level.
+def _noisy(frames: Sequence[Frame]) -> list[Frame]:
+    """With pixels moved by one level, which shows how far a DETR differs from itself.
 
     Near ties decide which queries it picks, and in some the place in that ranking changes a query's result.
     """
-    if not spec.head.queries:
-        return None
-    random, conf = np.random.default_rng(0), spec.defaults.conf
-    pictures = (frame.bgr() for frame in frames)
-    noisy = [Frame((pixels ^ random.integers(0, 2, pixels.shape, np.uint8),)) for pixels in pictures]
-    return compare(
-        expected, observe_onnx(onnx, spec, profile, noisy, floor_for(expected, conf)), conf, "onnx"
-    )
+    random, pictures = np.random.default_rng(0), (frame.bgr() for frame in frames)
+    return [Frame((pixels ^ random.integers(0, 2, pixels.shape, np.uint8),)) for pixels in pictures]
 
 
 def first_load_is_due(manifest: Manifest, machine: Target) -> bool:
@@ -114,46 +129,15 @@ def check_first_load(backend: GpuBackend, manifest: Manifest, machine: Target, p
     stored, conf = manifest.first_load_check, manifest.spec.defaults.conf
     assert stored
     log.info("%s has not run on this GPU before, so it is checked now", path)
+    check = SelfCheck(manifest.profile, _decoded(stored.jpegs), conf, stored.expected, stored.noise, path)
     try:
-        report = _check_engine(
-            backend,
-            manifest.profile,
-            _decoded(stored.jpegs),
-            stored.expected,
-            stored.noise,
-            conf,
-            manifest.precision,
-        )
+        report = check.check_engine(backend, manifest.precision)
     except WrongEngineError as error:
         raise CheckError(
             f"{path}: {error} Its graph passed on ONNX Runtime, so TensorRT miscompiled it. Run edge-yolo "
             "build on this machine, where it can try other ways to build it."
         ) from None
     _receipt(manifest, machine).write(str(report).encode())
-
-
-def _check_engine(
-    backend: GpuBackend,
-    profile: Profile,
-    frames: Sequence[Frame],
-    expected: Sequence[Observation],
-    noise: CheckReport | None,
-    conf: float,
-    precision: str,
-) -> CheckReport:
-    def faults_between(first: Sequence[Observation], second: Sequence[Observation]) -> list[str]:
-        return faults_in(compare(first, second, conf, "engine"), precision, noise)
-
-    whole, alone = observe_engine(backend, profile, frames, floor_for(expected, conf))
-    report = compare(expected, whole, conf, "engine")
-    if not (faults := faults_in(report, precision, noise)):
-        return _passed(report, precision)
-    if alone and not faults_between(expected, alone) and faults_between(alone, whole):
-        raise CheckError(
-            f"The engine is right, but the GPU's letterbox, decode or NMS is not: {'; '.join(faults)}. "
-            f"{KERNELS_ADVICE}"
-        )
-    raise WrongEngineError(_failure(report, precision, faults))
 
 
 def _receipt(manifest: Manifest, machine: Target) -> Entry:

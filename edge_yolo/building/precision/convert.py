@@ -54,7 +54,7 @@ def _in_precision(
 ) -> tuple[Model, SelfCheck]:
     original = with_kernel_shapes(prepared.model())
     frames = check_frames(recipe.check_source, prepared.spec.input)
-    check = SelfCheck(prepared.onnx, prepared.spec, profile, frames, reference)
+    check = SelfCheck.of(prepared.onnx, prepared.spec, profile, frames, reference)
     if is_halved(original):  # written by --onnx-only; FP16 is also what is asked for when nothing is
         if recipe.precision not in ("fp16", precision_of(original)):
             raise InputError(
@@ -66,7 +66,7 @@ def _in_precision(
         if kept := with_own_qdq(original, recipe.precision, frames, check):
             return kept, check
         original = recovered(original, check)
-        check = SelfCheck(original.to_bytes(), original.spec, profile, frames, reference)
+        check = SelfCheck.of(original.to_bytes(), original.spec, profile, frames, reference)
     samples: Iterable[Frame] = frames
     if recipe.calib is not None:
         samples = frames_in(recipe.calib)
