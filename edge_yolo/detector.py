@@ -222,15 +222,15 @@ def open_backend(reference: PathLike, options: Options, check: Approval) -> Back
     prepared = prepare(reference, hints)
     check(prepared.spec)
     if options.backend == "tensorrt" or (options.backend == "auto" and gpu_is_expected()):
-        return _on_gpu(prepared, reference, options)
+        return _on_gpu(prepared, options)
     if options.post == "plugin":
         raise InputError("--post plugin needs TensorRT and a GPU, and this runs on the CPU. Leave it out.")
     if options.backend == "auto":
         hint_at_unused_gpu()
-    return _on_cpu(prepared, reference, Recipe.of(options) if options.precision else None, bool(options.fit))
+    return _on_cpu(prepared, Recipe.of(options) if options.precision else None, bool(options.fit))
 
 
-def _on_cpu(prepared: Prepared, reference: PathLike, recipe: Recipe | None, fit: bool) -> Backend:
+def _on_cpu(prepared: Prepared, recipe: Recipe | None, fit: bool) -> Backend:
     from edge_yolo.backends.cpu.backend import CpuBackend
     from edge_yolo.backends.cpu.network import CpuPlan
 
@@ -245,12 +245,12 @@ def _on_cpu(prepared: Prepared, reference: PathLike, recipe: Recipe | None, fit:
         return CpuBackend(plan, prepared.spec, fit)
     from edge_yolo.building.precision.convert import converted, precision_of
 
-    model, self_check = converted(prepared, reference, recipe, Profile.choose(prepared.spec.input, fit, 1))
+    model, self_check = converted(prepared, recipe, Profile.choose(prepared.spec.input, fit, 1))
     self_check.check_onnx(model, precision_of(model))
     return CpuBackend(planned(model), model.spec, fit)
 
 
-def _on_gpu(prepared: Prepared, reference: PathLike, options: Options) -> Backend:
+def _on_gpu(prepared: Prepared, options: Options) -> Backend:
     from edge_yolo.building.engine_cache import open_cached
 
     recipe = Recipe.of(options)
@@ -264,7 +264,7 @@ def _on_gpu(prepared: Prepared, reference: PathLike, options: Options) -> Backen
         device = open_device()
     except SetupError as error:
         raise SetupError(f"{error}\nTo run on the CPU instead, pass --backend cpu.") from None
-    return open_cached(prepared, reference, recipe, device)
+    return open_cached(prepared, recipe, device)
 
 
 def _from_engine_file(path: Path, hints: Hints, options: Options, check: Approval) -> Backend:

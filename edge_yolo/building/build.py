@@ -68,7 +68,7 @@ def build(
     _require_suffix(path, (".onnx",) if onnx_only else ENGINE_SUFFIXES)
     prepared = prepare(model, gather_hints(**{key: getattr(options, key) for key in HINTS}))
     require_writable(path.parent)  # before a build that may take minutes
-    report = (make_onnx if onnx_only else _write_engine)(prepared, model, recipe, path)
+    report = (make_onnx if onnx_only else _write_engine)(prepared, recipe, path)
     for file in outputs:
         mark_as_ours(file, "model")
     if not report.found or (recipe.check_source is None and model != "demo"):
@@ -86,15 +86,15 @@ def _holds_our_engine(path: Path) -> bool:
         return False
 
 
-def _write_engine(prepared: Prepared, reference: PathLike, recipe: Recipe, path: Path) -> CheckReport:
+def _write_engine(prepared: Prepared, recipe: Recipe, path: Path) -> CheckReport:
     device = device_for_building()
-    manifest = make_engine(prepared, reference, recipe, device, path)
+    manifest = make_engine(prepared, recipe, device, path)
     if recipe.post == "plugin":
         log.info("%s", how_to_load(path, plugin_library(device.compute_capability if device else None, path)))
     if manifest.first_load_check:
         log.info("there is no GPU here, so the engine will be checked when it is first loaded")
     elif device and recipe.precision == "int8":
-        note_int8_speed(prepared, reference, recipe, device, path)
+        note_int8_speed(prepared, recipe, device, path)
     return manifest.check
 
 
@@ -114,15 +114,13 @@ def _require_suffix(path: Path, suffixes: tuple[str, ...]) -> None:
         raise InputError(f"{path}: the output's name must end in {' or '.join(suffixes)}.{hint}")
 
 
-def note_int8_speed(
-    prepared: Prepared, reference: PathLike, recipe: Recipe, device: Device, path: Path
-) -> None:
+def note_int8_speed(prepared: Prepared, recipe: Recipe, device: Device, path: Path) -> None:
     """The FP16 engine goes into the cache, where a Detector with the same options will find it."""
     log.info("%s is saved. Comparing its speed with FP16; Ctrl-C skips this", path)
     half = replace(recipe, precision="fp16", calib=None, check=recipe.check_source)
     try:
         with (
-            closing(open_cached(prepared, reference, half, device)) as fp16,
+            closing(open_cached(prepared, half, device)) as fp16,
             closing(EngineFile.read(path).open(Hints(), bool(recipe.fit), device)) as int8,
         ):
             int8_ms, fp16_ms = median_ms([int8, fp16], next(built_in_frames()), _MOST_SECONDS)

@@ -3,7 +3,6 @@
 import itertools
 import time
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -24,7 +23,7 @@ from edge_yolo.building.precision.convert import converted, precision_of
 from edge_yolo.building.recipe import Recipe
 from edge_yolo.building.tensorrt_graph import fixed, with_plugin
 from edge_yolo.core.errors import CheckError, InputError, ModelError
-from edge_yolo.core.files import PathLike, sha256, write_whole
+from edge_yolo.core.files import sha256, write_whole
 from edge_yolo.core.log import log
 from edge_yolo.core.options import overridden
 from edge_yolo.models.model import Model
@@ -36,26 +35,21 @@ _MISCOMPILED = "The same graph passes on ONNX Runtime, so TensorRT miscompiled i
 
 
 def make_engine(
-    prepared: Prepared,
-    reference: PathLike,
-    recipe: Recipe,
-    device: Device | None,
-    path: Path,
-    options: BuildOptions | None = None,
+    prepared: Prepared, recipe: Recipe, device: Device | None, path: Path, options: BuildOptions | None = None
 ) -> Manifest:
     """Nothing at `path` changes unless the check passes."""
     if (earlier := usable_engine(path)) and earlier.manifest:
         tell = log.info if earlier.manifest.precision == recipe.precision else log.warning
         tell("%s is an %s. This build will replace it; -o names another file", path, earlier.manifest)
-    plan, manifest = checked_engine(prepared, reference, recipe, device, path, options)
+    plan, manifest = checked_engine(prepared, recipe, device, path, options)
     save_engine(path, plan, manifest)
     return manifest
 
 
-def make_onnx(prepared: Prepared, reference: PathLike, recipe: Recipe, path: Path) -> CheckReport:
+def make_onnx(prepared: Prepared, recipe: Recipe, path: Path) -> CheckReport:
     """The file that an engine would be built from. It is a model in its own right, for either backend."""
     profile = Profile.choose(prepared.spec.input, recipe.fit, recipe.batch)
-    model, check = converted(prepared, reference, recipe, profile)
+    model, check = converted(prepared, recipe, profile)
     report = check.check_onnx(model, precision_of(model))
     write_whole(path, (model if recipe.fit is True else _pinned(model, profile)).to_bytes())
     return report
@@ -63,22 +57,21 @@ def make_onnx(prepared: Prepared, reference: PathLike, recipe: Recipe, path: Pat
 
 def checked_engine(
     prepared: Prepared,
-    reference: PathLike,
     recipe: Recipe,
     device: Device | None,
     beside: Path | None = None,
     options: BuildOptions | None = None,
 ) -> tuple[bytes, Manifest]:
     """With no `device`, the ONNX is what is checked. Compiled code is also put next to the file `beside`."""
+    reference = prepared.reference
     if recipe.post == "plugin" and prepared.spec.head.task != "detect":
         raise InputError(
             f"{reference}: --post plugin gives upright boxes only, and this is a {prepared.spec.head.task!r} "
             "model. Leave --post out."
         )
     profile = Profile.choose(prepared.spec.input, recipe.fit, recipe.batch)
-    model, check = converted(prepared, reference, recipe, profile)
-    job = _Job(reference, recipe, profile, check, device, beside)
-    job.compile_our_code()  # a missing nvcc should show before the long wait
+    model, check = converted(prepared, recipe, profile)
+    _compile_our_code(recipe.post, device, beside)  # a missing nvcc should show before the long wait
     ordinary = Step(None, model, options or BuildOptions())
     faults: list[ModelError | CheckError] = []
     tried = []
@@ -87,7 +80,7 @@ def checked_engine(
             log.warning("%s: %s Trying again with %s.", reference, faults[-1], step.name)
             tried.append(step.name)
         try:
-            return job.attempt(step)
+            return _attempt(step, recipe, check, device, beside)
         except ModelError as error:
             faults.append(ModelError(str(error)))  # its traceback would hold TensorRT's builder
         except WrongEngineError as error:
@@ -101,60 +94,52 @@ def checked_engine(
     )
 
 
-@dataclass(frozen=True)
-class _Job:
-    reference: PathLike
-    recipe: Recipe
-    profile: Profile
-    check: SelfCheck
-    device: Device | None
-    beside: Path | None
+def _compile_our_code(post: str, device: Device | None, beside: Path | None) -> None:
+    capability = device.compute_capability if device else None
+    if capability:
+        compiled_kernels(capability, beside)
+    if post == "plugin":
+        plugin_library(capability, beside)  # this process may have loaded it from another place
+        load_plugin(capability, beside)
+        ready_parser()
 
-    def compile_our_code(self) -> None:
-        capability = self.device.compute_capability if self.device else None
-        if capability:
-            compiled_kernels(capability, self.beside)
-        if self.recipe.post == "plugin":
-            plugin_library(capability, self.beside)  # this process may have loaded it from another place
-            load_plugin(capability, self.beside)
-            ready_parser()
 
-    def attempt(self, step: Step) -> tuple[bytes, Manifest]:
-        model, profile, device = step.model, self.profile, self.device
-        precision, target = precision_of(model), Target.here(device)
-        if device is None:
-            report = self.check.check_onnx(model, precision)
-        if self.recipe.post == "plugin":
-            settings = overridden(model.spec.defaults, model.spec, self.recipe.thresholds)
-            model = with_plugin(model, profile.largest, settings)
-        log.info("building an %s engine for %s, with %s", precision.upper(), profile, target)
-        started = time.monotonic()
-        onnx = fixed(model, 1 if profile.batch == 1 else None, profile.only_size).SerializeToString()
-        built = build_plan(onnx, profile, precision, device, step.options)
-        log.info("built in %.0f s", time.monotonic() - started)
-        if device is not None:
-            backend = backend_for_check(lambda: Engine(built.plan, device), model.spec, self.beside)
-            with closing(backend):
-                report = self.check.check_engine(backend, precision)
-        if step.name:
-            log.warning(
-                "%s: the build worked with %s. The engine may be slower for it", self.reference, step.name
-            )
-        return built.plan, Manifest(
-            plan_sha256=sha256(built.plan),
-            source=Path(self.reference).name.encode(errors="replace").decode(),  # a name need not be UTF-8
-            target=target,
-            precision=precision,
-            post=self.recipe.post,
-            profile=profile,
-            inputs=built.inputs,
-            outputs=built.outputs,
-            weakly_typed=step.options.weakly_typed,
-            fallback=step.name,
-            check=report,
-            spec=model.spec,
-            first_load_check=None if device else stored_check(step.model, profile),
-        )
+def _attempt(
+    step: Step, recipe: Recipe, check: SelfCheck, device: Device | None, beside: Path | None
+) -> tuple[bytes, Manifest]:
+    model, precision, target = step.model, precision_of(step.model), Target.here(device)
+    profile, reference = check.profile, check.origin
+    if device is None:
+        report = check.check_onnx(model, precision)
+    if recipe.post == "plugin":
+        settings = overridden(model.spec.defaults, model.spec, recipe.thresholds)
+        model = with_plugin(model, profile.largest, settings)
+    log.info("building an %s engine for %s, with %s", precision.upper(), profile, target)
+    started = time.monotonic()
+    onnx = fixed(model, 1 if profile.batch == 1 else None, profile.only_size).SerializeToString()
+    built = build_plan(onnx, profile, precision, device, step.options)
+    log.info("built in %.0f s", time.monotonic() - started)
+    if device is not None:
+        backend = backend_for_check(lambda: Engine(built.plan, device), model.spec, beside)
+        with closing(backend):
+            report = check.check_engine(backend, precision)
+    if step.name:
+        log.warning("%s: the build worked with %s. The engine may be slower for it", reference, step.name)
+    return built.plan, Manifest(
+        plan_sha256=sha256(built.plan),
+        source=Path(reference).name.encode(errors="replace").decode(),  # a name need not be UTF-8
+        target=target,
+        precision=precision,
+        post=recipe.post,
+        profile=profile,
+        inputs=built.inputs,
+        outputs=built.outputs,
+        weakly_typed=step.options.weakly_typed,
+        fallback=step.name,
+        check=report,
+        spec=model.spec,
+        first_load_check=None if device else stored_check(step.model, profile),
+    )
 
 
 def _pinned(model: Model, profile: Profile) -> Model:

@@ -14,13 +14,13 @@ from edge_yolo.backends.gpu.engine.store import locked
 from edge_yolo.building.recipe import Recipe
 from edge_yolo.core.cache import Entry
 from edge_yolo.core.errors import InputError, ModelError, SetupError
-from edge_yolo.core.files import PathLike, require_writable
+from edge_yolo.core.files import require_writable
 from edge_yolo.core.log import log
 from edge_yolo.core.options import overridden
 from edge_yolo.models.prepare import Prepared
 
 
-def open_cached(prepared: Prepared, reference: PathLike, recipe: Recipe, device: Device) -> GpuBackend:
+def open_cached(prepared: Prepared, recipe: Recipe, device: Device) -> GpuBackend:
     def opened(plan: bytes, manifest: Manifest) -> GpuBackend:
         if manifest.fallback:
             log.info("the cached engine is an %s", manifest)
@@ -49,13 +49,15 @@ def open_cached(prepared: Prepared, reference: PathLike, recipe: Recipe, device:
         require_writable(entry.path.parent)
     except InputError as error:
         raise SetupError(f"{error} EDGE_YOLO_CACHE names the folder for engines.") from None
-    with locked(entry.path.with_suffix(".lock"), f"waiting for another process to build {reference}"):
+    with locked(
+        entry.path.with_suffix(".lock"), f"waiting for another process to build {prepared.reference}"
+    ):
         if backend := load(entry):
             return backend
         from edge_yolo.building.engine import checked_engine
 
-        log.info("%s has no engine for this GPU yet. Building it can take minutes, once", reference)
-        built = checked_engine(prepared, reference, recipe, device)
+        log.info("%s has no engine for this GPU yet. Building it can take minutes, once", prepared.reference)
+        built = checked_engine(prepared, recipe, device)
         if not entry.write(msgspec.msgpack.encode(built)):
             log.warning("%s has no room, so the next start will build the engine again", entry.path.parent)
         return opened(*built)

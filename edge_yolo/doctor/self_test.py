@@ -93,11 +93,11 @@ def _run(prepared: Prepared, case: _Case, on_gpu: bool) -> tuple[str, str | None
             path = Path(folder, "demo.engine")
             options = BuildOptions(optimisation_level=None if case.timed else 0)
             with closing(open_device()) as device:
-                manifest = make_engine(prepared, "demo", case.recipe, device, path, options)
+                manifest = make_engine(prepared, case.recipe, device, path, options)
             report, fallback = manifest.check, manifest.fallback
         else:
             path = Path(folder, "demo.onnx")
-            report = make_onnx(prepared, "demo", case.recipe, path)
+            report = make_onnx(prepared, case.recipe, path)
         built = f"built in {time.monotonic() - started:.0f} s"
         built += f", only with {fallback}" if fallback else ""
         with Detector(path, backend="tensorrt" if on_gpu else "cpu") as detector:

@@ -1,7 +1,7 @@
 """From whatever names a model to its prepared ONNX. The result is cached, so a warm start imports no onnx."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,6 +25,7 @@ class Prepared:
     onnx: bytes
     spec: ModelSpec
     digest: str  # of the network alone, so that new class names cost no new engine
+    reference: str = ""  # as the user named it; not cached, since equal files share an entry
 
     def model(self) -> "Model":
         import onnx
@@ -47,7 +48,7 @@ def prepare(reference: PathLike, hints: Hints) -> Prepared:
     key = [msgspec.json.encode(hints), *companions, *map(read_bytes, sources)]
     prepared = cached("prepared", key, Prepared, make)
     announce(prepared.spec)
-    return prepared
+    return replace(prepared, reference=os.fspath(reference))
 
 
 def announce(spec: ModelSpec) -> None:

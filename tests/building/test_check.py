@@ -36,7 +36,7 @@ BREAKAGES = [
 def converted(reference, precision, **images):
     prepared = prepare(reference, Hints())
     recipe, profile = Recipe(precision, **images), Profile.choose(prepared.spec.input, True, 1)
-    return *convert.converted(prepared, reference, recipe, profile), precision
+    return *convert.converted(prepared, recipe, profile), precision
 
 
 @pytest.fixture(

@@ -55,7 +55,7 @@ def test_a_checked_engine_gives_what_its_onnx_does(simulated_gpu, tmp_path, phot
 def test_the_check_sees_a_fault_in_the_extra_channels_alone(tmp_path, photos, kind, part):
     prepared = prepare(save_task_export(tmp_path / "m.onnx", kind), Hints())
     profile = Profile.choose(prepared.spec.input, True, 1)
-    model, check = convert.converted(prepared, "m", Recipe("fp32", check=photos), profile)
+    model, check = convert.converted(prepared, Recipe("fp32", check=photos), profile)
     check.check_onnx(model, "fp32")
     head, broken = model.spec.head, Network(model.copy_proto())
     node = broken.producer[head.prototypes.tensor if part == "prototypes" else head.levels[0].extra.tensor]

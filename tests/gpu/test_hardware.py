@@ -39,7 +39,7 @@ def test_real_photos(hardware, name):
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
 def test_split_and_attention_pass_the_self_check(hardware, precision, fit):
     recipe = Recipe(precision, fit=fit, batch=2)
-    _, manifest = checked_engine(self_test_model(), "demo", recipe, hardware)
+    _, manifest = checked_engine(self_test_model(), recipe, hardware)
     assert (manifest.precision, manifest.check.subject) == (precision, "engine")
     assert manifest.fallback is None, "the product recovered, and this TensorRT's fault is worth reporting"
 

@@ -45,11 +45,11 @@ class SelfCheck:
     conf: float
     expected: Sequence[Observation]
     noise: CheckReport | None
-    origin: object
+    origin: str
 
     @classmethod
     def of(
-        cls, onnx: bytes, spec: ModelSpec, profile: Profile, frames: Sequence[Frame], origin: object
+        cls, onnx: bytes, spec: ModelSpec, profile: Profile, frames: Sequence[Frame], origin: str
     ) -> "SelfCheck":
         conf, expected, noise = spec.defaults.conf, observe_onnx(onnx, spec, profile, frames, floor=0.0), None
         if spec.head.queries:
@@ -129,7 +129,9 @@ def check_first_load(backend: GpuBackend, manifest: Manifest, machine: Target, p
     stored, conf = manifest.first_load_check, manifest.spec.defaults.conf
     assert stored
     log.info("%s has not run on this GPU before, so it is checked now", path)
-    check = SelfCheck(manifest.profile, _decoded(stored.jpegs), conf, stored.expected, stored.noise, path)
+    check = SelfCheck(
+        manifest.profile, _decoded(stored.jpegs), conf, stored.expected, stored.noise, str(path)
+    )
     try:
         report = check.check_engine(backend, manifest.precision)
     except WrongEngineError as error:

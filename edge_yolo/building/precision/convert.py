@@ -26,7 +26,6 @@ from edge_yolo.building.precision.ranges import Ranges, measure
 from edge_yolo.building.recipe import Recipe
 from edge_yolo.building.tensorrt_graph import with_kernel_shapes
 from edge_yolo.core.errors import CheckError, InputError, ModelError
-from edge_yolo.core.files import PathLike
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.log import log
 from edge_yolo.core.spec import InputSpec
@@ -40,19 +39,15 @@ from edge_yolo.ops.letterbox import letterbox
 _DEMO_CALIBRATION_FRAMES = 16
 
 
-def converted(
-    prepared: Prepared, reference: PathLike, recipe: Recipe, profile: Profile
-) -> tuple[Model, SelfCheck]:
+def converted(prepared: Prepared, recipe: Recipe, profile: Profile) -> tuple[Model, SelfCheck]:
     """The model as TensorRT gets it, and the check that it has yet to pass."""
-    model, check = _in_precision(prepared, reference, recipe, profile)
+    model, check = _in_precision(prepared, recipe, profile)
     # This comes last, so that the parts of a convolution are rounded exactly as the whole was.
     return Model(without_splits(Network(model.proto)).proto, model.spec), check
 
 
-def _in_precision(
-    prepared: Prepared, reference: PathLike, recipe: Recipe, profile: Profile
-) -> tuple[Model, SelfCheck]:
-    original = with_kernel_shapes(prepared.model())
+def _in_precision(prepared: Prepared, recipe: Recipe, profile: Profile) -> tuple[Model, SelfCheck]:
+    original, reference = with_kernel_shapes(prepared.model()), prepared.reference
     frames = check_frames(recipe.check_source, prepared.spec.input)
     check = SelfCheck.of(prepared.onnx, prepared.spec, profile, frames, reference)
     if is_halved(original):  # written by --onnx-only; FP16 is also what is asked for when nothing is
@@ -235,4 +230,4 @@ def _multiplications(layers: Layers, shapes: Mapping[str, Shape]) -> int:
 
 def _noted(model: Model, note: str) -> Model:
     log.info("%s", note)
-    return Model(model.proto, replace(model.spec, evidence=(*model.spec.evidence, note)))
+    return Model(model.proto, model.spec.noting(note))
