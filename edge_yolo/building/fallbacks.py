@@ -55,19 +55,16 @@ def fallbacks(model: Model, has_weak_typing: bool) -> Iterator[Step]:
 def _quantised_skips(network: Network) -> dict[str, str]:
     """For each input of an Add that comes through Q and DQ, the tensor before them."""
     skips = {}
-    for name in (name for node in network.nodes if node.op_type == "Add" for name in node.input):
-        dequantise = network.producer.get(name)
-        if dequantise and dequantise.op_type == "DequantizeLinear":
-            quantise = network.producer.get(dequantise.input[0])
-            if quantise and quantise.op_type == "QuantizeLinear":
-                skips[name] = quantise.input[0]
+    for name in (name for node in network.of_type("Add") for name in node.input):
+        dequantise = network.made_by(name, "DequantizeLinear")
+        if quantise := dequantise and network.made_by(dequantise.input[0], "QuantizeLinear"):
+            skips[name] = quantise.input[0]
     return skips
 
 
 def _attention(network: Network) -> set[str]:
     """The results of the matrix products, and of all that lies between two with no convolution on the way."""
-    products = [node.output[0] for node in network.nodes if node.op_type == "MatMul"]
-    convolved = {node.output[0] for node in network.nodes if node.op_type == "Conv"}
+    products, convolved = network.results_of("MatMul"), set(network.results_of("Conv"))
     return (network.upstream(products, stops=convolved) - convolved) & network.downstream(products)
 
 

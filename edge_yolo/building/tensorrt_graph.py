@@ -37,13 +37,10 @@ def fixed(model: Model, batch: int | None, size: Size | None) -> ModelProto:
 def with_kernel_shapes(model: Model) -> Model:
     """ONNX makes the attribute optional, but TensorRT 10.3 needs it where weights come through Q/DQ."""
     network = Network(model.copy_proto())
-    for node in network.nodes:
-        if node.op_type == "Conv" and "kernel_shape" not in attributes(node):
-            weights = node.input[1]
-            while weights in network.producer and network.producer[weights].op_type in _SHAPE_KEEPING:
-                weights = network.producer[weights].input[0]
-            if stored := network.initializers.get(weights):
-                node.attribute.append(helper.make_attribute("kernel_shape", list(stored.dims[2:])))
+    for node in network.of_type("Conv"):
+        weights = network.initializers.get(network.origin(node.input[1], *_SHAPE_KEEPING))
+        if weights and "kernel_shape" not in attributes(node):
+            node.attribute.append(helper.make_attribute("kernel_shape", list(weights.dims[2:])))
     return Model(network.proto, model.spec)
 
 

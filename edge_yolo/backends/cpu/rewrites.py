@@ -38,11 +38,8 @@ def _rearranged(model: Model) -> CpuPlan:
     # A network that rounds between its layers magnifies the least change in a sum.
     rounded = {onnx.TensorProto.FLOAT16, onnx.TensorProto.INT8, onnx.TensorProto.UINT8}
     if rounded.isdisjoint(tensor.data_type for tensor in network.initializers.values()):
-        network = without_splits(network)
-        for rewrite in (_convolution_before_upsampling, _gain_and_bias_as_batch_norm):
-            constants: Arrays = {}
-            nodes = [new for node in network.nodes for new in rewrite(network, node, constants) or [node]]
-            network = network.rebuilt(nodes, constants=constants) if constants else network
+        network = without_splits(network).rewritten(_convolution_before_upsampling)
+        network = network.rewritten(_gain_and_bias_as_batch_norm)
     return with_late_branches(network, model.spec.head)
 
 
@@ -94,20 +91,11 @@ def _convolution_before_upsampling(
 ) -> list[onnx.NodeProto]:
     """A 1x1 Conv of Concat(Resize(a), b) becomes Resize(Conv(a)) + Conv(b), so `a` costs a quarter."""
     parameters = _float_parameters(network, conv)
-    concat = network.producer.get(conv.input[0]) if parameters else None
-    if (
-        concat is None
-        or concat.op_type != "Concat"
-        or len(concat.input) != 2
-        or attributes(concat)["axis"] != 1
-    ):
+    concat = network.made_by(conv.input[0], "Concat") if parameters else None
+    if concat is None or len(concat.input) != 2 or attributes(concat)["axis"] != 1:
         return []
-    resize, given = network.producer.get(concat.input[0]), attributes(conv)
-    if (
-        resize is None
-        or resize.op_type != "Resize"
-        or attributes(resize).get("mode", b"nearest") != b"nearest"
-    ):
+    resize, given = network.made_by(concat.input[0], "Resize"), attributes(conv)
+    if resize is None or attributes(resize).get("mode", b"nearest") != b"nearest":
         return []
     scales = network.constant(resize.input[2]) if len(resize.input) == 3 else None
     small_channels = _channels(network, resize.input[0])
@@ -143,8 +131,8 @@ def _gain_and_bias_as_batch_norm(
         source = next(name for name in node.input if network.constant(name) is None)
         if (node := network.producer.get(source, add)) is add:
             return []
-    conv = network.producer.get(node.input[0]) if node.op_type == "Relu" else None
-    weights = network.initializers.get(conv.input[1]) if conv and conv.op_type == "Conv" else None
+    conv = network.made_by(node.input[0], "Conv") if node.op_type == "Relu" else None
+    weights = network.initializers.get(conv.input[1]) if conv else None
     if weights is None or len(weights.dims) != 4:
         return []
     parts = zip(("gain", "bias", "mean", "variance"), (*numbers[::-1], 0, 1), strict=True)
@@ -164,10 +152,8 @@ def _float_parameters(network: Network, node: onnx.NodeProto) -> list[NDArray[np
 
 def _channels(network: Network, name: str) -> int | None:
     """Of a convolution's result, seen through its activation or a residual sum."""
-    node = network.producer.get(name)
-    while node is not None and node.op_type in ("Add", "LeakyRelu", "Mul", "Relu"):
-        node = network.producer.get(node.input[0])
-    weights = network.initializers.get(node.input[1]) if node is not None and node.op_type == "Conv" else None
+    conv = network.made_by(network.origin(name, "Add", "LeakyRelu", "Mul", "Relu"), "Conv")
+    weights = network.initializers.get(conv.input[1]) if conv else None
     return None if weights is None else int(weights.dims[0])
 
 

@@ -173,7 +173,8 @@ def _pictures(samples: Iterable[Frame], spec: InputSpec) -> Iterator[NDArray[np.
 def _in_int8(
     model: Model, layers: Layers, ranges: Ranges, shapes: Mapping[str, Shape], check: SelfCheck
 ) -> Model:
-    limits = input_limits(Network(model.proto), ranges)
+    network = Network(model.proto)
+    limits, convolutions = input_limits(network, ranges), network.of_type("Conv")
 
     def trial(chosen: Layers) -> CheckReport:
         return check.compare_onnx(halved(quantised(model, chosen, limits), ranges.peaks, shapes).model)
@@ -187,10 +188,10 @@ def _in_int8(
     if not _is_close(report := trial(layers)):
         log.info("INT8 throughout falls short (%s). Trying its %d layers one by one", report, len(layers))
         chosen, spared = _sparing_first(sorted(layers, key=harm, reverse=True), trial)
-    share = _multiplications(chosen, shapes) / _multiplications(_convolutions(model), shapes)
+    share = _multiplications(chosen, shapes) / _multiplications(convolutions, shapes)
     result = _noted(
         quantised(model, chosen, limits),
-        f"{len(chosen)} of {len(_convolutions(model))} convolutions, with {share:.0%} of the "
+        f"{len(chosen)} of {len(convolutions)} convolutions, with {share:.0%} of the "
         f"multiplications, are INT8, calibrated on {ranges.pictures} pictures.",
     )
     names = ", ".join(map(layer_name, spared))
@@ -218,10 +219,6 @@ def _is_close(report: CheckReport) -> bool:
     """Stricter than the self-check, whose limits are there to catch broken builds."""
     on_a_gpu = replace(report, head_error=report.head_error and report.head_error * _GPU_MARGIN)
     return _drift(report) <= _MOST_DRIFT and not faults_in(on_a_gpu, "int8")
-
-
-def _convolutions(model: Model) -> Layers:
-    return [node for node in model.proto.graph.node if node.op_type == "Conv"]
 
 
 def _multiplications(layers: Layers, shapes: Mapping[str, Shape]) -> int:

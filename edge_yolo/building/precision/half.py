@@ -86,10 +86,10 @@ def halved(model: Model, peaks: Mapping[str, float], shapes: Mapping[str, Shape]
 
 def _trunk(network: Network, shapes: Mapping[str, Shape], spec: ModelSpec) -> set[str]:
     """The tensors up to the raw heads. What follows them is decoding, in pixels, which FP16 would round."""
-    dense = {node.output[0] for node in network.nodes if node.op_type in ("Gemm", "MatMul")} & network.learned
+    dense = network.learned.intersection(network.results_of("Gemm", "MatMul"))
     if spec.head.queries:
         # Rounded scores would tie and pick other queries, and the decoder refines boxes and samples at them.
-        rankings = [node for node in network.nodes if node.op_type == "TopK"]
+        rankings = network.of_type("TopK")
         dense -= network.upstream((node.input[0] for node in rankings), stops=network.learned)
         dense -= network.downstream((node.output[1] for node in rankings), through_shapes=False)
     return (
@@ -116,7 +116,7 @@ def _data_tensors(node: onnx.NodeProto, floats: set[str]) -> list[str]:
 
 def _unfit_constants(network: Network, floats: set[str]) -> set[str]:
     """Too large, or so small throughout that they would lose most of their digits."""
-    scales = {node.input[1] for node in network.nodes if node.op_type in QDQ}
+    scales = {node.input[1] for node in network.of_type(*QDQ)}
     unfit = set()
     for name in floats & network.initializers.keys():
         values = np.abs(onnx.numpy_helper.to_array(network.initializers[name]))
@@ -136,8 +136,7 @@ def _with_their_qdq(network: Network, wanted: set[str]) -> set[str]:
     """A Cast between a Q, its DQ and their layer would stop their fusion, so they share a type."""
     links = [
         (node.output[0], user.output[0])
-        for node in network.nodes
-        if node.op_type in QDQ
+        for node in network.of_type(*QDQ)
         for user in network.consumers[node.output[0]]
         if user.op_type != "Shape"
     ]

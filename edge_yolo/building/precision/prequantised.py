@@ -1,5 +1,6 @@
 """Files that arrive quantised. TensorRT takes only symmetric INT8 Q/DQ; the rest get their floats back."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -42,9 +43,8 @@ def with_float_biases(model: Model) -> Model:
     network = Network(model.proto)
     biases = {
         node.output[0]: _real(network, attributes(node).get("axis", 1), *node.input)
-        for node in network.nodes
-        if node.op_type == "DequantizeLinear"
-        and node.input[0] in network.initializers
+        for node in network.of_type("DequantizeLinear")
+        if node.input[0] in network.initializers
         and network.initializers[node.input[0]].data_type == TensorProto.INT32
     }
     return Model(network.rebuilt(constants=biases).proto, model.spec)
@@ -52,14 +52,9 @@ def with_float_biases(model: Model) -> Model:
 
 def dequantised(model: Model) -> Model:
     """The float network behind Q/DQ, QOperator or dynamic quantisation. Its weights keep their rounding."""
-    network = Network(model.proto)
-    nodes: list[onnx.NodeProto] = []
-    constants: Arrays = {}
-    for node in network.nodes:
-        nodes += _in_float(network, node, constants) if _is_integer_op(node) else [node]
-    network = _constants_folded(_without_copies(network.rebuilt(nodes, constants=constants)))
+    network = _constants_folded(_without_copies(Network(model.proto).rewritten(_in_float)))
     for op_type in ("Mul", "Add"):  # what dynamic quantisation leaves after each convolution
-        network = _folded_into_convolutions(network, op_type)
+        network = network.rewritten(partial(_folded_into_convolution, op_type))
     return Model(network.proto, model.spec)
 
 
@@ -104,6 +99,8 @@ def _real(network: Network, axis: int, name: str, scale: str, zero: str = "") ->
 
 def _in_float(network: Network, node: onnx.NodeProto, constants: Arrays) -> list[onnx.NodeProto]:
     """Nodes after which each integer tensor holds the value that it stood for. Adds to `constants`."""
+    if not _is_integer_op(node):
+        return []
     kind, inputs, result = node.op_type, [*node.input, "", "", ""], node.output[0]
 
     def operand(axis: int, name: str, scale: str, zero: str) -> str:
@@ -162,8 +159,7 @@ def _without_copies(network: Network) -> Network:
     """In a float network, an Identity or a Cast to float after a product does nothing."""
     names: dict[str, str] = {}
     for node in network.nodes:
-        maker = network.producer.get(node.input[0]) if node.input else None
-        is_idle_cast = node.op_type == "Cast" and maker and maker.op_type in ("Conv", "MatMul")
+        is_idle_cast = node.op_type == "Cast" and network.made_by(node.input[0], "Conv", "MatMul")
         if node.op_type == "Identity" or (is_idle_cast and attributes(node)["to"] == TensorProto.FLOAT):
             names[node.output[0]] = names.get(node.input[0], node.input[0])
     kept = [node for node in network.nodes if node.output[0] not in names]
@@ -177,21 +173,20 @@ def _constants_folded(network: Network) -> Network:
     return network.rebuilt(constants=network.rebuilt(outputs=fixed).runner()({})) if fixed else network
 
 
-def _folded_into_convolutions(network: Network, op_type: str) -> Network:
+def _folded_into_convolution(
+    op_type: str, network: Network, node: onnx.NodeProto, constants: Arrays
+) -> list[onnx.NodeProto]:
     """Merge a per-channel Mul or Add into the convolution before it, if that has no bias yet."""
-    nodes = []
-    constants: Arrays = {}
-    for node in network.nodes:
-        layer = network.producer.get(node.input[0]) if node.op_type == op_type else None
-        if layer and layer.op_type == "Conv" and len(layer.input) == 2:
-            weights, numbers = network.constant(layer.input[1]), network.constant(node.input[1])
-            if weights is not None and numbers is not None and _is_per_channel(numbers, len(weights)):
-                numbers, name = np.resize(numbers, len(weights)), f"{node.output[0]}:folded"
-                constants[name] = weights * numbers[:, None, None, None] if op_type == "Mul" else numbers
-                inputs = [layer.input[0], name] if op_type == "Mul" else [*layer.input, name]
-                node = make_node("Conv", inputs, node.output, layer.name, **attributes(layer))
-        nodes.append(node)
-    return network.rebuilt(nodes, constants=constants)
+    layer = network.made_by(node.input[0], "Conv") if node.op_type == op_type else None
+    if layer is None or len(layer.input) != 2:
+        return []
+    weights, numbers = network.constant(layer.input[1]), network.constant(node.input[1])
+    if weights is None or numbers is None or not _is_per_channel(numbers, len(weights)):
+        return []
+    numbers, name = np.resize(numbers, len(weights)), f"{node.output[0]}:folded"
+    constants[name] = weights * numbers[:, None, None, None] if op_type == "Mul" else numbers
+    inputs = [layer.input[0], name] if op_type == "Mul" else [*layer.input, name]
+    return [make_node("Conv", inputs, node.output, layer.name, **attributes(layer))]
 
 
 def _is_per_channel(numbers: NDArray[Any], channels: int) -> bool:

@@ -53,11 +53,10 @@ def input_limits(network: Network, ranges: Ranges) -> dict[str, float]:
     """Where each counted tensor is clipped: at the highest limit among those that hold the same values."""
     limits = {name: _clipping_limit(ranges, name) for name in ranges.counts}
     groups: dict[str, set[str]] = {}
-    for node in network.nodes:
-        if node.op_type in _COMMUTING_OPS:
-            names = network.pixel_dependent.intersection([*node.input, *node.output])
-            group = names.union(*(groups.get(name, ()) for name in names))
-            groups.update(dict.fromkeys(group, group))
+    for node in network.of_type(*_COMMUTING_OPS):
+        names = network.pixel_dependent.intersection([*node.input, *node.output])
+        group = names.union(*(groups.get(name, ()) for name in names))
+        groups.update(dict.fromkeys(group, group))
     return {name: max(limits.get(other, 0) for other in groups.get(name, (name,))) for name in limits}
 
 
@@ -92,16 +91,10 @@ def quantised(model: Model, layers: Collection[onnx.NodeProto], limits: Mapping[
             names = {node.input[0]: rounded(node.input[0]), node.input[1]: weights}
         elif node.op_type == "Add":
             for skip, branch in (node.input, node.input[::-1]):
-                if skip in inputs and _before_activation(network, branch) in chosen:
+                if skip in inputs and network.origin(branch, *_ACTIVATION_OPS) in chosen:
                     names = {skip: rounded(skip)}
         nodes.append(rewired(node, names))
     return Model(network.rebuilt(nodes, constants=constants).proto, model.spec)
-
-
-def _before_activation(network: Network, name: str) -> str:
-    while name in network.producer and network.producer[name].op_type in _ACTIVATION_OPS:
-        name = network.producer[name].input[0]
-    return name
 
 
 def _scale(limits: float | NDArray[np.float32]) -> NDArray[np.float32]:

@@ -51,22 +51,14 @@ def split_selection(network: Network, at_best_class: bool = False) -> BuiltInSel
     ]
     inner = [node for node in pickers if not inside.isdisjoint(node.output)]
     # Some backbones route their attention by a top-k, but convolutions follow that.
-    convolved = network.upstream(
-        network.learned & {n.output[0] for n in network.nodes if n.op_type in CONVOLUTIONS}
-    )
+    convolved = network.upstream(network.learned.intersection(network.results_of(*CONVOLUTIONS)))
     has_queries = any(node.op_type == "TopK" and convolved.isdisjoint(node.output) for node in inner)
     pickers = [node for node in pickers if inside.isdisjoint(node.output)]
-    reducers = [node for node in network.nodes if node.op_type in ("ArgMax", "ReduceMax") and at_best_class]
-    if any(
-        _is_altered(network, node.output[0])
-        for node in reducers
-        if node.op_type == "ReduceMax" and node.output[0] not in inside
-    ):
-        reducers = []
-    starts = [
-        name for node in (*pickers, *reducers) for name in node.output if name in network.pixel_dependent
-    ]
-    picked = network.downstream(set(starts) - inside)
+    maxima = (name for name in network.results_of("ReduceMax") if name not in inside)
+    reduces = at_best_class and not any(_is_altered(network, name) for name in maxima)
+    reducers = network.of_type("ArgMax", "ReduceMax") if reduces else []
+    starts = network.pixel_dependent & {name for node in (*pickers, *reducers) for name in node.output}
+    picked = network.downstream(starts - inside)
     if not picked:
         return BuiltInSelection(network, has_queries=has_queries)
     read = [
@@ -98,9 +90,7 @@ def _is_altered(network: Network, best: str) -> bool:
 def _selection(
     network: Network, pickers: list[onnx.NodeProto], picked: set[str], frontier: list[str]
 ) -> BuiltInSelection:
-    if logs := [
-        node.output[0] for node in network.nodes if node.op_type == "Log" and node.output[0] in picked
-    ]:
+    if logs := [name for name in network.results_of("Log") if name in picked]:
         return _rotated_nms(network, frontier, logs)
     dense = network.rebuilt(outputs=frontier)
     if not pickers:
@@ -119,19 +109,15 @@ def _selection(
 def _rotated_nms(network: Network, frontier: list[str], logs: list[str]) -> BuiltInSelection:
     """It is spelt out, for want of an operator: a threshold, a top-k, and a probabilistic IoU's logs."""
     before, after = network.upstream(frontier), network.downstream(logs, through_shapes=False)
-    tests = [
-        node
-        for node in network.nodes
-        if node.op_type in ("Greater", "GreaterOrEqual") and node.input[0] in network.pixel_dependent
-    ]
+    comparisons = network.of_type("Greater", "GreaterOrEqual")
+    tests = [node for node in comparisons if node.input[0] in network.pixel_dependent]
     conf = [test for test in tests if test.output[0] in before]
     iou = [test for test in tests if test.input[0] in after]
     # By the frontier, low scores are zeroed and a dynamic export's table is padded with empty rows.
     padded = [
         node
-        for node in network.nodes
-        if node.op_type == "Concat"
-        and node.output[0] in before
+        for node in network.of_type("Concat")
+        if node.output[0] in before
         and node.input[0] in network.pixel_dependent
         and network.pixel_dependent.isdisjoint(node.input[1:])
     ]
@@ -147,15 +133,14 @@ def _rotated_nms(network: Network, frontier: list[str], logs: list[str]) -> Buil
 
 def _row_limits(network: Network, tensors: set[str]) -> list[int]:
     """Where slices cut these tensors' rows short."""
-    slices = (node for node in network.nodes if node.op_type == "Slice" and node.input[0] in tensors)
+    slices = (node for node in network.of_type("Slice") if node.input[0] in tensors)
     ends = (_scalar(network, node, 2) for node in slices if _scalar(network, node, 3) in (0, None))
     return [end for end in ends if end and end > 0]
 
 
 def _labelled(network: Network) -> set[str]:
     """Tensors that are computed from the class ids."""
-    labels = [node.output[0] for node in network.nodes if node.op_type == "ArgMax"]
-    return network.downstream(labels, through_shapes=False)
+    return network.downstream(network.results_of("ArgMax"), through_shapes=False)
 
 
 def _ranks_best_class(network: Network, scores: str) -> bool:
@@ -193,8 +178,7 @@ def _nms_settings(
     one_row, most = _ranks_best_class(network, nms.input[1]), _scalar(network, nms, 2)
     conf, limits = _scalar(network, nms, 4), [most if one_row else None]
     for picker in pickers:  # Ultralytics thresholds before its NMS, and slices after it
-        test = network.producer.get(picker.input[0])
-        if picker.op_type == "NonZero" and test is not None and test.op_type == "Greater":
+        if picker.op_type == "NonZero" and (test := network.made_by(picker.input[0], "Greater")):
             conf = _scalar(network, test, 1)
     limits += _row_limits(network, network.downstream(nms.output, through_shapes=False))
     # With one score a box, classes are kept apart only by shifting each box by its class id.

@@ -72,10 +72,9 @@ def _scores(source: PlainExport, input_shape: Shape) -> tuple[Network, int, Scor
             f"{source.path}: a classifier gives one row of scores for a picture, and this gives {listed}. "
             "Export it with that output alone, or correct the spec's 'task:'."
         )
-    count, last = math.prod(shapes[0]), network.producer.get(network.outputs[0])
-    while last is not None and last.op_type in ("Cast", "Flatten", "Identity", "Reshape", "Squeeze"):
-        last = network.producer.get(last.input[0])
-    if last is not None and last.op_type in _ACTIVATIONS:
+    count = math.prod(shapes[0])
+    scores = network.origin(network.outputs[0], "Cast", "Flatten", "Identity", "Reshape", "Squeeze")
+    if last := network.made_by(scores, *_ACTIVATIONS):
         proof = f"The graph ends in a {last.op_type} of {count} classes, which is cut and done in FP32."
         return network.rebuilt(outputs=[last.input[0]]), count, _ACTIVATIONS[last.op_type], proof
     rows = np.array([outputs[network.outputs[0]].ravel() for outputs in probes], np.float64)

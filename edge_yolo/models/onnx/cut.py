@@ -124,10 +124,9 @@ def _read_head(source: PlainExport, heads: Heads, size: Size) -> _Read | None:
 
 def _is_linear_up_to(dense: Network, levels: list[list[Grid]], joined: list[list[Grid]]) -> bool:
     """Whether branches are still logits where they are joined."""
-    between = dense.downstream(grid.tensor for grid in chain(*levels)) & dense.upstream(
-        g.tensor for g in chain(*joined)
-    )
-    return all(dense.producer[name].op_type not in ("Exp", "Sigmoid", "Softmax", "Tanh") for name in between)
+    after = dense.downstream(grid.tensor for grid in chain(*levels))
+    between = after & dense.upstream(grid.tensor for grid in chain(*joined))
+    return between.isdisjoint(dense.results_of("Exp", "Sigmoid", "Softmax", "Tanh"))
 
 
 def _lone_class(

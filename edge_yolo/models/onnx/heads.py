@@ -23,10 +23,9 @@ _FINISHING_OPS = (
 
 def feature_maps(network: Network, shapes: Mapping[str, Shape], size: Size) -> dict[str, int]:
     """The output of each convolution that is a grid over the picture, with its stride."""
-    results = (node.output[0] for node in network.nodes if node.op_type in CONVOLUTIONS)
     return {
         name: stride
-        for name in results
+        for name in network.results_of(*CONVOLUTIONS)
         if len(shapes[name]) == 4 and (stride := stride_of(shapes[name][2], shapes[name][3], size))
     }
 
@@ -65,7 +64,7 @@ def joined_heads(
     for first, *others in levels:
         whole = first._replace(channels=first.channels + sum(grid.channels for grid in others))
         after = network.downstream([first.tensor], through_shapes=False)
-        concats = (node.output[0] for node in network.nodes if node.op_type == "Concat")
+        concats = network.results_of("Concat")
         found = [name for name in concats if name in after and shapes[name][1:] == whole[1:4]]
         if not (others and found):
             return None

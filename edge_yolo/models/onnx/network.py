@@ -73,10 +73,27 @@ class Network:
         """Of the first input. None is a free one."""
         return declared_dims(self.proto.graph.input[0])
 
+    def of_type(self, *op_types: str) -> list[onnx.NodeProto]:
+        return [node for node in self.nodes if node.op_type in op_types]
+
+    def results_of(self, *op_types: str) -> list[str]:
+        """The first output of each such node."""
+        return [node.output[0] for node in self.of_type(*op_types)]
+
+    def made_by(self, name: str, *op_types: str) -> onnx.NodeProto | None:
+        """The node that makes a tensor, if it is of one of these types."""
+        node = self.producer.get(name)
+        return node if node and node.op_type in op_types else None
+
+    def origin(self, name: str, *op_types: str) -> str:
+        """The tensor from which this one comes, through the first inputs of any nodes of these types."""
+        while node := self.made_by(name, *op_types):
+            name = node.input[0]
+        return name
+
     def constant(self, name: str) -> NDArray[Any] | None:
         """An initializer, also behind the Identity with which PyTorch shares equal ones."""
-        while name in self.producer and self.producer[name].op_type == "Identity":
-            name = self.producer[name].input[0]
+        name = self.origin(name, "Identity")
         return onnx.numpy_helper.to_array(self.initializers[name]) if name in self.initializers else None
 
     def evaluated(self, name: str) -> NDArray[Any]:
@@ -119,10 +136,8 @@ class Network:
         """The results of layers that have trained weights."""
         large = (name for name, t in self.initializers.items() if math.prod(t.dims) > _MOST_FIXED_WEIGHTS)
         weights = self.downstream(large, through_shapes=False) - self.pixel_dependent
-        products = (node for node in self.nodes if node.op_type in _PRODUCTS)
-        return {
-            node.output[0] for node in products if not weights.isdisjoint(node.input)
-        } & self.pixel_dependent
+        weighted = (node for node in self.of_type(*_PRODUCTS) if not weights.isdisjoint(node.input))
+        return {node.output[0] for node in weighted} & self.pixel_dependent
 
     def rebuilt(
         self,
@@ -147,9 +162,8 @@ class Network:
             if any(name in needed and name not in given for name in node.output):
                 needed.update(reads(node))
                 kept.append(node)
-        tensors = [
-            tensor for name, tensor in self.initializers.items() if name in needed and name not in given
-        ]
+        stored = needed - given
+        tensors = [tensor for name, tensor in self.initializers.items() if name in stored]
         tensors += [onnx.numpy_helper.from_array(a, name) for name, a in constants.items() if name in needed]
         used_inputs = [value for value in new_inputs if value.name in needed]
         domains = {"", "ai.onnx", *(node.domain for node in kept)}
@@ -162,6 +176,14 @@ class Network:
         for tensor in tensors:  # `extend` and `make_model` would each copy the weights again
             proto.graph.initializer.add().CopyFrom(tensor)
         return Network(proto)
+
+    def rewritten(
+        self, rewrite: Callable[["Network", onnx.NodeProto, Arrays], list[onnx.NodeProto]]
+    ) -> "Network":
+        """`rewrite` gives the nodes that replace one, or none to keep it, and adds their constants."""
+        constants: Arrays = {}
+        nodes = [new for node in self.nodes for new in rewrite(self, node, constants) or [node]]
+        return self if nodes == self.nodes else self.rebuilt(nodes, constants=constants)
 
     def runner(self) -> Callable[[Mapping[str, NDArray[Any]]], Arrays]:
         """Runs the graph as written, with no optimiser between us and it. Spare feeds are ignored."""

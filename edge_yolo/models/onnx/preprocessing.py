@@ -219,7 +219,7 @@ class _Probes:
 
 
 def _weights_ranges(network: Network) -> tuple[Range, ...]:
-    conv = next((n for n in network.nodes if n.op_type in CONVOLUTIONS and _is_layer(network, n)), None)
+    conv = next((node for node in network.of_type(*CONVOLUTIONS) if _is_layer(network, node)), None)
     if conv is None or conv.op_type != "Conv" or not network.pixel_dependent.isdisjoint(conv.input[1:]):
         return tuple(Range)
     parameters = [network.evaluated(name) for name in conv.input[1:] if name]

@@ -120,8 +120,8 @@ def family_of(head: HeadSpec, trunk: Network, metadata: Metadata, hints: Hints) 
         return "yolov3" if head.levels[0].centre_gain == 1 else "yolov4"
     if head.extra and head.extra.rule is ExtraRule.POINTS_ANCHORED:
         return "yolov5"  # its face models pool as YOLOv7 does
+    pools = [attributes(node) for node in trunk.of_type("MaxPool")]
     if head.box_rule is BoxRule.ANCHOR_SQUARE:
-        pools = (attributes(node) for node in trunk.nodes if node.op_type == "MaxPool")
         return "yolov7" if any(pool.get("strides") == [2, 2] for pool in pools) else "yolov5"
     from_corners = head.levels[0].centre_gain == 0
     if head.bins == 8 and len(head.levels) > 3:
@@ -129,15 +129,14 @@ def family_of(head: HeadSpec, trunk: Network, metadata: Metadata, hints: Hints) 
     if from_corners and head.bins in (1, 8, 17):
         return "rtmdet" if head.bins == 1 else "damo-yolo"
     if head.bins == 17:
-        if any(node.op_type in ("GlobalAveragePool", "ReduceMean") for node in trunk.nodes):
+        if trunk.of_type("GlobalAveragePool", "ReduceMean"):
             return "pp-yoloe"
-        pools = (attributes(node) for node in trunk.nodes if node.op_type == "MaxPool")
         return "yolo-nas" if any(pool.get("kernel_shape") == [13, 13] for pool in pools) else "yolov6"
-    attends = any(node.op_type == "Softmax" for node in trunk.nodes)
+    attends = trunk.of_type("Softmax")
     if head.bins == 1:
         return "yolo26" if attends or not head.nms else "yolov6"
     if not head.nms:
         return "yolov10"
     if not attends:
         return "yolov8"
-    return "yolo11" if any(node.op_type == "MaxPool" for node in trunk.nodes) else "yolo12"
+    return "yolo11" if pools else "yolo12"

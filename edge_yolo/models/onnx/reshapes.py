@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from onnx.helper import make_node
 
 from edge_yolo.models.model import INPUT_NAME
-from edge_yolo.models.onnx.network import Network, Shape, reads
+from edge_yolo.models.onnx.network import Network, Shape, reads, rewired
 
 _BATCH, _HEIGHT, _WIDTH = 7, 3, 5
 _AXIS_OF = {_BATCH: 0, _HEIGHT: 2, _WIDTH: 3}
@@ -69,8 +69,7 @@ class _Rewriter:
         for name, tensor in self._network.initializers.items():
             self._grown[name], self._types[name] = tuple(tensor.dims), tensor.data_type
         for original in self._network.nodes:
-            node = onnx.NodeProto()
-            node.CopyFrom(original)
+            node = rewired(original, {})
             follows_picture = bool(node.input) and node.input[0] in self._network.pixel_dependent
             if follows_picture and node.op_type == "Reshape":
                 self._free_reshape(node)

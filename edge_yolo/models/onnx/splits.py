@@ -23,9 +23,7 @@ _CHANNELWISE_OPS = {
 
 def without_splits(network: Network) -> Network:
     """The same object if it has no such Split."""
-    constants: Arrays = {}
-    nodes = [new for node in network.nodes for new in _as_convolutions(network, node, constants) or [node]]
-    return network.rebuilt(nodes, constants=constants) if constants else network
+    return network.rewritten(_as_convolutions)
 
 
 def _as_convolutions(network: Network, split: onnx.NodeProto, constants: Arrays) -> list[onnx.NodeProto]:
@@ -49,7 +47,7 @@ def _as_convolutions(network: Network, split: onnx.NodeProto, constants: Arrays)
 
 def _channels_of_lone_convolution(network: Network, split: onnx.NodeProto) -> int | None:
     """None unless one plain convolution, through layers that keep channels apart, feeds this Split alone."""
-    convolutions = [node for node in network.nodes if node.op_type == "Conv"]
+    convolutions = network.of_type("Conv")
     reached = network.upstream(split.input[:1], stops=(node.output[0] for node in convolutions))
     found = [node for node in convolutions if node.output[0] in reached]
     if len(found) != 1 or attributes(found[0]).get("group", 1) != 1:

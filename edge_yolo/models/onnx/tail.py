@@ -43,7 +43,7 @@ class Tail:
         ]
         network = dense.rebuilt(inputs=inputs)
         self._quantised = any("Quantize" in node.op_type for node in network.nodes)
-        self._run = _without_rounding(network).runner()
+        self._run = network.rewritten(_unrounded).runner()
         random = np.random.default_rng(0)
         heads = {name: random.normal(0, 1.5, dims).astype(np.float32) for name, dims in self._shapes.items()}
         self._heads = {name: values[0] for name, values in heads.items()}
@@ -202,12 +202,7 @@ def _among(ours: Floats, tables: Iterator[Floats]) -> bool:
     return any(t.shape == ours.shape and np.allclose(t, ours, rtol=0, atol=_SCORE_TOLERANCE) for t in tables)
 
 
-def _without_rounding(network: Network) -> Network:
-    """Skip each quantise-dequantise pair, whose calibrated range would clip our random values."""
-    nodes = []
-    for node in network.nodes:
-        source = network.producer.get(node.input[0]) if node.op_type == "DequantizeLinear" else None
-        if source is not None and source.op_type == "QuantizeLinear":
-            node = onnx.helper.make_node("Identity", source.input[:1], node.output)
-        nodes.append(node)
-    return network.rebuilt(nodes)
+def _unrounded(network: Network, node: onnx.NodeProto, _: Arrays) -> list[onnx.NodeProto]:
+    """Skip a quantise-dequantise pair, whose calibrated range would clip our random values."""
+    source = network.made_by(node.input[0], "QuantizeLinear") if node.op_type == "DequantizeLinear" else None
+    return [onnx.helper.make_node("Identity", source.input[:1], node.output)] if source else []

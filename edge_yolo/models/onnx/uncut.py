@@ -79,7 +79,7 @@ def _with_unflattened(dense: Network) -> Network:
     """A top-k ranks all scores as one list. The table that was flattened says which box each is of."""
     outputs = list(dense.outputs)
     for name in dense.outputs:
-        while (node := dense.producer.get(name)) is not None and node.op_type in ("Flatten", "Reshape"):
+        while node := dense.made_by(name, "Flatten", "Reshape"):
             if any(user.op_type != "Shape" and user != node for user in dense.consumers[node.input[0]]):
                 break
             name = node.input[0]
@@ -113,11 +113,10 @@ def _family_of(network: Network, head: HeadSpec) -> str:
     """It decides only what is assumed of the input. A ViT or a plain ResNet comes with a mean and std."""
     if not head.queries:
         return "yolov5" if head.levels[0].objectness and head.box_count % 3 == 0 else "generic"
-    strides = (attributes(node).get("strides", [1])[0] for node in network.nodes if node.op_type == "Conv")
-    if max(strides, default=1) >= 8:
+    layers = [attributes(node) for node in network.of_type("Conv")]
+    if any(layer.get("strides", [1])[0] >= 8 for layer in layers):
         return "rf-detr"
-    first = next((node for node in network.nodes if node.op_type == "Conv"), None)
-    return "detr" if first and attributes(first).get("kernel_shape") == [7, 7] else "rt-detr"
+    return "detr" if layers and layers[0].get("kernel_shape") == [7, 7] else "rt-detr"
 
 
 def _reading(
