@@ -26,7 +26,7 @@ from edge_yolo.core.files import PathLike, file_identity
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.log import log
 from edge_yolo.core.names import BUILT_IN_NAMES
-from edge_yolo.core.options import HINTS, Options, overridden, parse_thresholds
+from edge_yolo.core.options import Options, overridden, parse_thresholds
 from edge_yolo.core.settings import Settings
 from edge_yolo.core.spec import ModelSpec
 from edge_yolo.media.images import read_image
@@ -216,7 +216,7 @@ def _results_of(scheduler: Scheduler, stopping: threading.Event) -> Generator[Re
 
 
 def open_backend(reference: PathLike, options: Options, check: Approval) -> Backend:
-    hints = gather_hints(**{key: getattr(options, key) for key in HINTS})
+    hints = gather_hints(options)
     if names_an_engine(reference):
         return _from_engine_file(Path(reference), hints, options, check)
     prepared = prepare(reference, hints)

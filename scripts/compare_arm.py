@@ -16,6 +16,7 @@ from edge_yolo.backends.gpu.engine.shape_profile import Profile
 from edge_yolo.building.check.compare import changed_share, compare, faults_in, floor_for
 from edge_yolo.building.check.observe import observe_onnx
 from edge_yolo.core.frame import Frame
+from edge_yolo.core.options import Options
 from edge_yolo.models.layouts.hints import gather_hints
 from edge_yolo.models.model import Model
 from edge_yolo.models.prepare import prepare
@@ -34,8 +35,10 @@ def fp16(photos: Photos, models: list[Path], count: int = 8, imgsz: int = 160) -
     _heading(f"Model | CPU | {FIGURES}")
     for path in models:
         with tempfile.TemporaryDirectory() as folder:
-            half = prepare(edge_yolo.build(path, folder, onnx_only=True, imgsz=imgsz), gather_hints()).model()
-        check = _Check(prepare(path, gather_hints(imgsz=imgsz)).model(), frames)
+            half = prepare(
+                edge_yolo.build(path, folder, onnx_only=True, imgsz=imgsz), gather_hints(Options())
+            ).model()
+        check = _Check(prepare(path, gather_hints(Options.parse({"imgsz": imgsz}))).model(), frames)
         call = (half.to_bytes(), half.spec, check.profile, frames, check.floor)
         print(f"| {path.stem} | x86 | {check.figures(observe_onnx(*call))} |")
         print(f"| {path.stem} | Arm | {check.figures(on_arm(observe_onnx, [call])[0])} |", flush=True)
@@ -44,7 +47,7 @@ def fp16(photos: Photos, models: list[Path], count: int = 8, imgsz: int = 160) -
 @app.command()
 def resize(photos: Photos, model: Path, count: int = 8) -> None:
     """Arm's OpenCV against x86's, which the letterbox kernel equals. The FP32 network runs on x86."""
-    network = prepare(model, gather_hints()).model()
+    network = prepare(model, gather_hints(Options())).model()
     spec, pictures = network.spec.input, _read(photos, count)
     sizes = [(720, 1280), (1080, 1920), (1520, 2688), (288, 352)]
     pictures = [cv2.resize(photo, sizes[index % len(sizes)][::-1]) for index, photo in enumerate(pictures)]

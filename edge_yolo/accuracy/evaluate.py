@@ -17,6 +17,7 @@ from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import PathLike
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.log import log
+from edge_yolo.core.options import Options
 from edge_yolo.core.settings import MAX_CANDIDATES, Settings
 from edge_yolo.datasets.dataset import DataSet
 from edge_yolo.datasets.reader import read_dataset
@@ -114,7 +115,7 @@ def _prepared_v1(model: PathLike, keywords: dict[str, Any]) -> Prepared:
         raise InputError(
             f"{model}: the loss needs the network's raw outputs. Pass its .cfg or .onnx instead."
         )
-    prepared = prepare(model, gather_hints(*map(keywords.get, ("spec", "names", "imgsz", "resize"))))
+    prepared = prepare(model, gather_hints(Options.parse(keywords)))
     require_v1(prepared.spec.head)
     return prepared
 

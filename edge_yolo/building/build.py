@@ -22,7 +22,7 @@ from edge_yolo.core.errors import EdgeYoloError, InputError
 from edge_yolo.core.files import PathLike, require_writable
 from edge_yolo.core.frame import Frame
 from edge_yolo.core.log import log
-from edge_yolo.core.options import HINTS, Options
+from edge_yolo.core.options import Options
 from edge_yolo.core.outputs import check_outputs, mark_as_ours
 from edge_yolo.models.layouts.hints import Hints, gather_hints
 from edge_yolo.models.prepare import Prepared, prepare
@@ -66,7 +66,7 @@ def build(
     inputs = [*model_inputs(model, options.names, options.spec), calib, check]
     check_outputs([(file, "model") for file in outputs], inputs, force or _holds_our_engine(path))
     _require_suffix(path, (".onnx",) if onnx_only else ENGINE_SUFFIXES)
-    prepared = prepare(model, gather_hints(**{key: getattr(options, key) for key in HINTS}))
+    prepared = prepare(model, gather_hints(options))
     require_writable(path.parent)  # before a build that may take minutes
     report = (make_onnx if onnx_only else _write_engine)(prepared, recipe, path)
     for file in outputs:

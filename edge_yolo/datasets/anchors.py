@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from edge_yolo.core.errors import InputError
+from edge_yolo.core.options import Options
 from edge_yolo.core.spec import Size
 from edge_yolo.datasets.dataset import DataSet
 from edge_yolo.media.drawing import text_coverage
@@ -185,7 +186,7 @@ def model_anchors(model: str, hints: Hints) -> ModelAnchors:
         family, levels = ANCHOR_PRESETS[model]
         found = ModelAnchors(paired_anchors(levels), None, FAMILIES[family].input.get("resize") == "stretch")
     elif suffix in (".yaml", ".yml"):
-        described = gather_hints(spec=model)
+        described = gather_hints(Options(spec=model))
         found = ModelAnchors(described.anchors or (), described.imgsz, described.resize == "stretch")
     else:
         found = _cfg_anchors(Path(model)) if suffix == ".cfg" else _network_anchors(model, hints)

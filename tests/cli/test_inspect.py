@@ -5,6 +5,7 @@ import pytest
 import yaml
 
 from edge_yolo import build
+from edge_yolo.core.options import Options
 from edge_yolo.models.layouts.hints import Hints, gather_hints
 from edge_yolo.models.prepare import prepare
 from tests.exports import ANCHORS, save_export
@@ -35,7 +36,8 @@ def test_its_output_is_the_spec_of_the_same_models_raw_export(tmp_path, inspect)
     decoded = save_export(tmp_path / "m.onnx", "yolov4")
     (tmp_path / "spec.yaml").write_text(inspect(decoded))
     raw = prepare(
-        save_export(tmp_path / "raw.onnx", "yolov4", ending="raw"), gather_hints(tmp_path / "spec.yaml")
+        save_export(tmp_path / "raw.onnx", "yolov4", ending="raw"),
+        gather_hints(Options(spec=tmp_path / "spec.yaml")),
     )
     assert raw.spec.head == prepare(decoded, Hints()).spec.head
 

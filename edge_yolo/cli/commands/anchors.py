@@ -9,6 +9,7 @@ from typer import Option
 from edge_yolo.cli.options import DataArgument, ForceFlag, ImagesFlag, JsonFlag, SizeFlags
 from edge_yolo.cli.output import Failures, json_text, stdout_unless_taken, write_reports
 from edge_yolo.core.errors import InputError
+from edge_yolo.core.options import Options
 from edge_yolo.core.outputs import check_outputs
 
 _REGION_STRIDE = 32
@@ -50,8 +51,8 @@ def command(
         raise InputError(
             f"--spec describes the model of --model. To compare with {spec}, pass it to --model."
         )
-    own = model_anchors(model, gather_hints(spec)) if model else None
-    hints = gather_hints(imgsz=flags.options.imgsz, resize=flags.options.resize)
+    own = model_anchors(model, gather_hints(Options(spec=spec))) if model else None
+    hints = gather_hints(Options(imgsz=flags.options.imgsz, resize=flags.options.resize))
     failures = Failures()
     dataset = read_dataset(data, images, split, usual_split="train", on_error=failures)
     inputs = model_inputs(model, spec=spec) if model else []

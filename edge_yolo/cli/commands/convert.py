@@ -34,7 +34,7 @@ def command(
     check_outputs(
         [(output, "model")], [weights, tree_map, *model_inputs(cfg, flags.names, flags.spec)], force
     )
-    model = convert(cfg, weights, gather_hints(**flags.keywords()), tree_map)
+    model = convert(cfg, weights, gather_hints(flags.options), tree_map)
     write_output(output, model.to_bytes(), "model")
     spec = model.spec
     announce(spec)

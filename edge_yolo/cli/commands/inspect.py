@@ -22,7 +22,7 @@ def command(
     from edge_yolo.models.layouts.hints import gather_hints
     from edge_yolo.models.layouts.v5_yaml import read_architecture
 
-    hints = gather_hints(**flags.keywords())
+    hints = gather_hints(flags.options)
     if Path(model).suffix.lower() in (".yaml", ".yml"):
         architecture, size = read_architecture(model), hints.imgsz or (640, 640)
         document, text = architecture.as_document(size), architecture.describe(size)

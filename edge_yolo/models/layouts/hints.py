@@ -2,7 +2,6 @@
 
 import difflib
 import math
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -11,9 +10,9 @@ import msgspec
 from msgspec.structs import replace
 
 from edge_yolo.core.errors import InputError
-from edge_yolo.core.files import PathLike
 from edge_yolo.core.head import Task
 from edge_yolo.core.names import BUILT_IN_NAMES, load_names, names_in_order
+from edge_yolo.core.options import Options
 from edge_yolo.core.spec import Channels, InputSpec, Interpolation, ModelSpec, Resize, Size, parse_size
 from edge_yolo.models.layouts.families import ANCHOR_PRESETS, FAMILIES, Anchors, paired_anchors
 
@@ -60,21 +59,11 @@ class Hints(msgspec.Struct, frozen=True, kw_only=True):
         return self.classes or (len(self.names) if self.names else None)
 
 
-def gather_hints(
-    spec: PathLike | None = None,
-    names: PathLike | Sequence[str] | None = None,
-    imgsz: int | str | Size | None = None,
-    resize: str | None = None,
-) -> Hints:
-    """The other arguments win over the spec file."""
-    if resize not in (None, "letterbox", "stretch"):
-        raise InputError(f"resize is {resize!r}; it must be letterbox or stretch.")
-    return _overridden(
-        Hints() if spec is None else _read_spec_file(Path(spec)),
-        names=None if names is None else load_names(names),
-        imgsz=None if imgsz is None else parse_size(imgsz),
-        resize=resize,
-    )
+def gather_hints(options: Options) -> Hints:
+    """The other options win over the spec file."""
+    stated = Hints() if options.spec is None else _read_spec_file(Path(options.spec))
+    names = None if options.names is None else load_names(options.names)
+    return _overridden(stated, names=names, imgsz=options.imgsz, resize=options.resize)
 
 
 def apply_hints(spec: ModelSpec, hints: Hints, origin: object = "the model") -> ModelSpec:

@@ -8,6 +8,7 @@ from onnx.numpy_helper import from_array, to_array
 from edge_yolo.building.precision.half import halved, with_half_scales
 from edge_yolo.building.precision.quantise import input_limits, quantisable, quantised
 from edge_yolo.building.precision.ranges import measure
+from edge_yolo.core.options import Options
 from edge_yolo.models.layouts.hints import gather_hints
 from edge_yolo.models.onnx.network import Network
 from edge_yolo.models.prepare import prepare
@@ -16,7 +17,7 @@ CALIBRATED = 4
 
 
 def model_in(path, **hints):
-    return prepare(path, gather_hints(**hints)).model()
+    return prepare(path, gather_hints(Options.parse(hints))).model()
 
 
 def pictures(model, count=2, size=None, batch=1):

@@ -2,13 +2,14 @@ import pytest
 
 from edge_yolo import InputError
 from edge_yolo.core.names import load_names
+from edge_yolo.core.options import Options
 from edge_yolo.core.spec import parse_size
 from edge_yolo.models.layouts.hints import gather_hints
 
 
 def hints_from(tmp_path, content):
     (tmp_path / "spec.yaml").write_bytes(content.encode() if isinstance(content, str) else content)
-    return gather_hints(tmp_path / "spec.yaml")
+    return gather_hints(Options(spec=tmp_path / "spec.yaml"))
 
 
 def test_a_spec_saved_on_windows_reads_like_a_clean_one(tmp_path):

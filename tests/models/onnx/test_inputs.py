@@ -7,6 +7,7 @@ import pytest
 from onnx import TensorProto
 
 from edge_yolo import Detector, InputError
+from edge_yolo.core.options import Options
 from edge_yolo.inspection import describe, describe_as_yaml
 from edge_yolo.models.layouts.hints import Hints, gather_hints
 from edge_yolo.models.prepare import prepare
@@ -160,7 +161,7 @@ def test_inspect_tells_proven_from_assumed_and_reads_back(tmp_path, plain):
         "Input, proven by the graph: red and blue are exchanged inside; uint8 pixels from 0 to 255.",
         "Input, assumed: BGR order; letterbox.",
     ]
-    assert describe(path, gather_hints(spec_file(tmp_path, describe_as_yaml(facts)))) == facts
+    assert describe(path, gather_hints(Options(spec=spec_file(tmp_path, describe_as_yaml(facts))))) == facts
     with pytest.raises(InputError, match="takes uint8 pixels"):
         prepare(path, Hints(scale=1 / 255))
 

@@ -6,6 +6,7 @@ import pytest
 
 from edge_yolo import Detector, InputError
 from edge_yolo.backends.cpu.rewrites import plan_for_cpu
+from edge_yolo.core.options import Options
 from edge_yolo.inspection import describe, describe_as_yaml
 from edge_yolo.models.layouts.hints import Hints, gather_hints
 from edge_yolo.models.onnx.uncut import TAIL_KEPT
@@ -114,7 +115,7 @@ def test_inspect_names_the_task_in_a_spec_that_reads_back(tmp_path):
     facts = describe(path, Hints())
     assert (facts["task"], facts["kpt_shape"]) == ("pose", [5, 3])
     spec.write_text(describe_as_yaml(facts))
-    assert describe(path, gather_hints(spec)) == facts
+    assert describe(path, gather_hints(Options(spec=spec))) == facts
     for wrong, message in (({"task": "obb"}, "task is pose"), ({"kpt_shape": (3, 2)}, "kpt_shape")):
         with pytest.raises(InputError, match=message):
             prepare(path, Hints(**wrong))
