@@ -191,18 +191,14 @@ class Evaluation:
                 (result for result in self.per_class if result.recall < 1),
                 key=lambda result: result.labels * (result.recall - 1),
             )[:_WEAKEST],
-            worst=self._worst_images(),
-        )
-
-    def _worst_images(self) -> list[dict[str, Any]]:
-        """At the best threshold."""
-        return worst_images(
-            self.dataset,
-            self.found,
-            self.categories.names,
-            missed=self.wanted & (self.scores.found_at <= self.best_conf),
-            false=self.kept & ~self.scores.correct,
-            right=self.kept & self.scores.correct,
+            worst=worst_images(  # at the best threshold
+                self.dataset,
+                self.found,
+                self.categories.names,
+                missed=self.wanted & (self.scores.found_at <= self.best_conf),
+                false=self.kept & ~self.scores.correct,
+                right=self.kept & self.scores.correct,
+            ),
         )
 
     def _sweep(self, picked: Flags, labels: int) -> ThresholdSweep:

@@ -108,7 +108,7 @@ class ModelSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def from_json(cls, text: str | bytes, origin: object) -> "ModelSpec":
         """`origin` names the file in errors."""
         try:
-            version = msgspec.json.decode(text, type=_Versioned).version
+            version = msgspec.json.decode(text, type=Versioned).version
             if version > SPEC_VERSION:
                 raise ModelError(f"{origin}: made by a newer edge-yolo (spec version {version}). Upgrade.")
             return msgspec.json.decode(text, type=cls).checked(origin)
@@ -126,7 +126,7 @@ def damaged_spec(origin: object, cause: object) -> ModelError:
     return ModelError(f"{origin}: its stored spec is damaged ({cause}). Copy or build it again.")
 
 
-class _Versioned(msgspec.Struct):
+class Versioned(msgspec.Struct):
     version: int
 
 

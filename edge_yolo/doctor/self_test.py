@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnx
 from onnx.helper import make_node
+from onnx.numpy_helper import to_array
 
 from edge_yolo.backends.gpu.availability import gpu_is_expected, open_device
 from edge_yolo.backends.gpu.backend import GpuBackend
@@ -27,9 +27,10 @@ from edge_yolo.core.frame import Frame
 from edge_yolo.detector import Detector
 from edge_yolo.doctor.installation import Finding
 from edge_yolo.media.scene import scene_frames
+from edge_yolo.models.darknet.writer import ACTIVATIONS, Writer
 from edge_yolo.models.layouts.hints import Hints
 from edge_yolo.models.model import Model
-from edge_yolo.models.onnx.network import Arrays, Network, rewired
+from edge_yolo.models.onnx.network import Network, rewired
 from edge_yolo.models.prepare import Prepared, prepare
 from edge_yolo.ops.nms import pairwise_iou
 from edge_yolo.system import machine
@@ -163,54 +164,47 @@ def self_test_model() -> Prepared:
     change = added.conv(block, channels, outputs, gain=_GAIN * is_class.reshape(-1, 1, 1, 1))
     nodes = [
         *(rewired(node, {head.output[0]: "demo's head"}) for node in network.nodes),
-        *added.nodes,
+        *added.proto.graph.node,
         make_node("Add", ["demo's head", change], head.output),
     ]
-    model = Model(network.rebuilt(nodes, constants=added.constants).proto, demo.spec)
+    constants = {tensor.name: to_array(tensor) for tensor in added.proto.graph.initializer}
+    model = Model(network.rebuilt(nodes, constants=constants).proto, demo.spec)
     return dataclasses.replace(demo, onnx=model.to_bytes(), digest=f"{demo.digest} for the self-test")
 
 
-class _Layers:
+class _Layers(Writer):
     def __init__(self) -> None:
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: Arrays = {}
+        super().__init__()
+        self.scope = "added"
         self._random = np.random.RandomState(0)  # its stream is the same in every NumPy
 
     def split_block(self, x: str, channels: int) -> str:
         """Split, Add and Concat, as in YOLOv8 and all since."""
         half = channels // 2
-        kept, worked = self.ops("Split", 2, self._silu(self.conv(x, channels, channels)), axis=1)
-        summed = self.op("Add", worked, self._silu(self.conv(worked, half, half, kernel=3)))
-        return self._silu(self.conv(self.op("Concat", kept, worked, summed, axis=1), 3 * half, channels))
+        kept, worked = self._split(self._silu(self.conv(x, channels, channels)), 2, axis=1)
+        summed = self.node("Add", worked, self._silu(self.conv(worked, half, half, kernel=3)))
+        return self._silu(self.conv(self.node("Concat", kept, worked, summed, axis=1), 3 * half, channels))
 
     def attention(self, x: str, channels: int) -> str:
         """Over all cells, as in YOLOv10, YOLO11 and YOLO26."""
-        rows = self._constant(np.array([0, _HEADS, 3 * channels // _HEADS, -1], np.int64))
-        together = self.op("Reshape", self.conv(x, channels, 3 * channels, gain=_SHARPNESS), rows)
-        queries, keys, values = self.ops("Split", 3, together, axis=2)
-        products = self.op("MatMul", self.op("Transpose", queries, perm=[0, 1, 3, 2]), keys)
-        scale = self._constant(np.array((channels / _HEADS) ** -0.5, np.float32))
-        weights = self.op("Softmax", self.op("Mul", products, scale), axis=-1)
-        mixed = self.op("MatMul", values, self.op("Transpose", weights, perm=[0, 1, 3, 2]))
-        return self.op("Add", x, self.op("Reshape", mixed, self.op("Shape", x)))
+        projected = self.conv(x, channels, 3 * channels, gain=_SHARPNESS)
+        together = self.reshape(projected, 0, _HEADS, 3 * channels // _HEADS, -1)
+        queries, keys, values = self._split(together, 3, axis=2)
+        products = self.node("MatMul", self.node("Transpose", queries, perm=[0, 1, 3, 2]), keys)
+        scale = self.floats((channels / _HEADS) ** -0.5)
+        weights = self.node("Softmax", self.node("Mul", products, scale), axis=-1)
+        mixed = self.node("MatMul", values, self.node("Transpose", weights, perm=[0, 1, 3, 2]))
+        return self.node("Add", x, self.node("Reshape", mixed, self.node("Shape", x)))
 
     def conv(self, x: str, inputs: int, outputs: int, kernel: int = 1, gain: Any = 1.4) -> str:
         spread = gain / np.sqrt(inputs * kernel**2)
-        weights = (self._random.normal(size=(outputs, inputs, kernel, kernel)) * spread).astype(np.float32)
-        return self.op("Conv", x, self._constant(weights), pads=[kernel // 2] * 4)
+        weights = self._random.normal(size=(outputs, inputs, kernel, kernel)) * spread
+        return self.node("Conv", x, self.floats(weights), pads=[kernel // 2] * 4)
 
-    def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
-        return self.ops(kind, 1, *inputs, **attributes)[0]
-
-    def ops(self, kind: str, count: int, *inputs: str, **attributes: Any) -> list[str]:
-        outputs = [f"added/{len(self.nodes)}/{kind}/{index}" for index in range(count)]
-        self.nodes.append(make_node(kind, inputs, outputs, **attributes))
-        return outputs
+    def _split(self, x: str, count: int, axis: int) -> list[str]:
+        parts = [f"{x}/{index}" for index in range(count)]
+        self.proto.graph.node.append(make_node("Split", [x], parts, axis=axis))
+        return parts
 
     def _silu(self, x: str) -> str:
-        return self.op("Mul", x, self.op("Sigmoid", x))
-
-    def _constant(self, values: np.ndarray[Any, Any]) -> str:
-        name = f"added/constant/{len(self.constants)}"
-        self.constants[name] = values
-        return name
+        return ACTIVATIONS["swish"](self, x)

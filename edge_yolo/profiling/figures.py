@@ -11,6 +11,7 @@ from msgspec import Struct
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import PathLike, read_text
 from edge_yolo.core.settings import Settings
+from edge_yolo.core.spec import Versioned
 from edge_yolo.core.tracing import Stage
 from edge_yolo.profiling.passes import FrameTiming, Rate
 from edge_yolo.profiling.sensors import Reading, Sensors, Throttling
@@ -256,7 +257,7 @@ def stage_times(untraced: Sequence[FrameTiming], traced: Sequence[FrameTiming]) 
 def read_earlier(path: PathLike) -> Conditions:
     text = read_text(path)
     try:
-        version = msgspec.json.decode(text, type=_Versioned).version
+        version = msgspec.json.decode(text, type=Versioned).version
         if not 1 <= version <= VERSION:
             raise InputError(
                 f"{path}: this is format {version}, and this edge-yolo reads formats 1 to {VERSION}. "
@@ -267,10 +268,6 @@ def read_earlier(path: PathLike) -> Conditions:
         raise InputError(
             f"{path}: this is not a profile: {error}. Pass a file that `edge-yolo profile --json` wrote."
         ) from None
-
-
-class _Versioned(Struct):
-    version: int
 
 
 def _change(before: float, now: float) -> float | None:

@@ -38,15 +38,10 @@ def stored_size(metadata: Metadata) -> Size | None:
 
 def with_metadata(spec: ModelSpec, metadata: Metadata) -> ModelSpec:
     """Add the licence field, and the names if there is one for each class."""
-    names, notes = stored_names(metadata), []
-    if names and len(names) == spec.head.label_count:
-        notes.append("The class names come from the file's metadata.")
-    elif names:
-        notes.append(
-            f"The metadata's {len(names)} names do not fit {spec.head.label_count} classes; ignored."
-        )
-        names = None
-    licence = metadata.get("license")
-    return replace(
-        spec, names=names, licence=str(licence) if licence else None, evidence=(*spec.evidence, *notes)
-    )
+    names, count, licence = stored_names(metadata), spec.head.label_count, metadata.get("license")
+    spec = replace(spec, names=None, licence=str(licence) if licence else None)
+    if not names:
+        return spec
+    if len(names) != count:
+        return spec.noting(f"The metadata's {len(names)} names do not fit {count} classes; ignored.")
+    return replace(spec, names=names).noting("The class names come from the file's metadata.")

@@ -1,5 +1,6 @@
 """From a trainer's ONNX export to a prepared Model: its input is read, and then its outputs."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from onnx.helper import make_node
 
 from edge_yolo.core.errors import ModelError
 from edge_yolo.core.limits import check_network_size
-from edge_yolo.core.spec import Size
+from edge_yolo.core.spec import ModelSpec, Size
 from edge_yolo.models.layouts.hints import Hints
 from edge_yolo.models.layouts.metadata import stored_size
 from edge_yolo.models.layouts.tasks import stated_task
@@ -63,9 +64,7 @@ def prepare_export(proto: onnx.ModelProto, hints: Hints, path: Path) -> Model:
             f"The input is dynamic; it is run at {shape[2]}x{shape[3]} unless --imgsz says otherwise."
         )
     spec = replace(reading.spec, evidence=(*notes, *reading.spec.evidence))
-    return _packaged(
-        Reading(with_normalisation(reading.network, spec.input, facts.gray), reading.shapes, spec)
-    )
+    return _packaged(with_normalisation(reading.network, spec.input, facts.gray), reading.shapes, spec)
 
 
 def _input_shape(network: Network, size: Size | None, path: Path) -> Shape:
@@ -77,8 +76,7 @@ def _input_shape(network: Network, size: Size | None, path: Path) -> Shape:
     return batch, 3, height, width
 
 
-def _packaged(reading: Reading) -> Model:
-    network, shapes, spec = reading
+def _packaged(network: Network, shapes: Mapping[str, Shape], spec: ModelSpec) -> Model:
     batch = "batch" if spec.input.batchable else 1
     sides: tuple[int | str, ...] = ("height", "width") if spec.input.multiple else spec.input.size
     outputs = [

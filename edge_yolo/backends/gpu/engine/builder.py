@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from edge_yolo.backends.gpu.cuda.device import Device
@@ -39,20 +40,11 @@ class Built(NamedTuple):
     outputs: tuple[EngineTensor, ...]
 
 
-class _Job(NamedTuple):
-    onnx: bytes
-    profile: Profile
-    precision: str
-    device: Device | None
-    options: BuildOptions
-
-
 def build_plan(
     onnx: bytes, profile: Profile, precision: str, device: Device | None, options: BuildOptions | None = None
 ) -> Built:
     """`precision` is the lowest that the graph holds. Only TensorRT-RTX builds with no `device`."""
-    job = _Job(onnx, profile, precision, device, options or BuildOptions())
-    return watched(lambda phases: _build(job, phases))
+    return watched(partial(_build, onnx, profile, precision, device, options or BuildOptions()))
 
 
 class Phases:
@@ -83,37 +75,44 @@ class Phases:
         return max(reversed(phases), key=lambda phase: phase[2], default=("TensorRT is working", 0, 1))
 
 
-def _build(job: _Job, phases: Phases) -> Built:
+def _build(
+    onnx: bytes,
+    profile: Profile,
+    precision: str,
+    device: Device | None,
+    options: BuildOptions,
+    phases: Phases,
+) -> Built:
     trt = load_tensorrt()
-    with job.device.current() if job.device else nullcontext(), collected_errors() as errors:
+    with device.current() if device else nullcontext(), collected_errors() as errors:
         with starting():
             builder = trt.Builder(logger())
-        flags = 0 if job.options.weakly_typed else 1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
+        flags = 0 if options.weakly_typed else 1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
         network = builder.create_network(flags)
         parser = trt.OnnxParser(network, logger())  # it owns the weights, so it outlives the build
-        if not parser.parse(job.onnx):
+        if not parser.parse(onnx):
             raise _refusal("read", [parser.get_error(i).desc() for i in range(parser.num_errors)] + errors)
         network.name = NETWORK_NAME
 
         config = builder.create_builder_config()
-        _set_profile(builder, config, network.get_input(0), job.profile)
-        _set_precision(trt, config, job.precision, job.options.weakly_typed)
-        if job.options.optimisation_level is not None:
-            config.builder_optimization_level = job.options.optimisation_level
-        if job.device and job.device.integrated:
+        _set_profile(builder, config, network.get_input(0), profile)
+        _set_precision(trt, config, precision, options.weakly_typed)
+        if options.optimisation_level is not None:
+            config.builder_optimization_level = options.optimisation_level
+        if device and device.integrated:
             _cap_workspace(trt, config)
         monitor = config.progress_monitor = monitor_for(trt, phases)
-        timings = None
+        timings, entry = None, Entry("timings", [], maker=str(Target.here(device)))
         if is_rtx(trt):
-            _set_for_rtx(trt, config, job.device)
-        elif job.options.timing_cache:
-            timings = _attach_timings(config, _timings_entry(job))
+            _set_for_rtx(trt, config, device)
+        elif options.timing_cache:
+            timings = _attach_timings(config, entry)
             errors.clear()  # a stale timing cache is no reason for a later failure
 
         plan = builder.build_serialized_network(network, config)
         del monitor  # TensorRT holds only a pointer to it
         if timings is not None:  # also after a failure or Ctrl-C: the next build resumes from them
-            _timings_entry(job).write(bytes(timings.serialize()))
+            entry.write(bytes(timings.serialize()))
         if plan is None:
             raise _refusal("build", errors)
         inputs = (_described(network.get_input(index)) for index in range(network.num_inputs))
@@ -153,10 +152,6 @@ def _set_for_rtx(trt: Any, config: Any, device: Device | None) -> None:
     if device:  # by default, RTX builds for several GPUs and leaves out the oldest
         config.num_compute_capabilities = 1
         config.set_compute_capability(trt.ComputeCapability.CURRENT, 0)
-
-
-def _timings_entry(job: _Job) -> Entry:
-    return Entry("timings", [], maker=str(Target.here(job.device)))
 
 
 def _attach_timings(config: Any, entry: Entry) -> Any:
