@@ -8,13 +8,12 @@ import onnx
 from onnx import TensorProto
 from onnx.helper import make_node
 
-from edge_yolo.building.precision.prequantised import QDQ
 from edge_yolo.building.precision.ranges import element_types
 from edge_yolo.core.errors import ModelError
 from edge_yolo.core.spec import ModelSpec
 from edge_yolo.models.model import INPUT_NAME, Model
 from edge_yolo.models.onnx.heads import feature_maps
-from edge_yolo.models.onnx.network import Arrays, Network, Shape, reads, rewired
+from edge_yolo.models.onnx.network import QDQ, Arrays, Network, Shape, reads, rewired
 
 # Other pictures reach higher than the measured ones, and a partial sum can exceed its total.
 _HEADROOM = 4

@@ -11,9 +11,8 @@ from onnx.helper import make_node
 
 from edge_yolo.core.errors import ModelError
 from edge_yolo.models.model import Model
-from edge_yolo.models.onnx.network import Arrays, Network, attributes, rewired
+from edge_yolo.models.onnx.network import QDQ, Arrays, Network, attributes, rewired
 
-QDQ = ("QuantizeLinear", "DequantizeLinear")
 WAY_OUT = "Build from the float export with --precision int8 --calib IMAGES, or use --backend cpu."
 # For each integer operator, where its operands are; a scale and a zero point follow each.
 _OPERANDS = {

@@ -46,9 +46,8 @@ def convert(cfg: Path, weights: Path, hints: Hints, tree_map: Path | None = None
         )
     choices += nms_notes(sections) + names_notes
     layers = f"Darknet cfg: {len(sections) - 1} layers, ending in [{last.section.kind}]."
-    spec = family_spec(last.family, network.size, replace(head, tree=tree), (layers,)).noting(
-        *choices, notice=True
-    )
+    spec = family_spec(last.family, network.size, replace(head, tree=tree), (layers,))
+    spec = spec.noting(*choices, notice=True)
     input_spec = replace(spec.input, resize=resize, multiple=network.multiple, batchable=True)
     spec = replace(spec, input=with_stated_normalisation(input_spec, hints, cfg))
     if key := first_fault(spec):

@@ -27,7 +27,7 @@ class Family(NamedTuple):
 
 
 _DARKNET_INPUT = {"pad": 127.5, "round_down": True}
-_DARKNET_DEFAULTS = Settings(iou=0.45, multi_label=True)
+_DARKNET = Family(BoxRule.ANCHOR_EXP, input=_DARKNET_INPUT, defaults=Settings(iou=0.45, multi_label=True))
 _STRETCHED = {**_DARKNET_INPUT, "resize": "stretch"}
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # RGB, of pixels from 0 to 1
@@ -39,17 +39,11 @@ FAMILIES = {
     "yolov1": Family(
         BoxRule.CELL_SQUARE, ScoreRule.PRODUCT, input=_STRETCHED, defaults=Settings(iou=0.4, multi_label=True)
     ),
-    "yolov2": Family(BoxRule.ANCHOR_EXP, ScoreRule.SOFTMAX, input=_DARKNET_INPUT, defaults=_DARKNET_DEFAULTS),
-    "yolov3": Family(BoxRule.ANCHOR_EXP, input=_DARKNET_INPUT, defaults=_DARKNET_DEFAULTS),
-    "yolov4": Family(
-        BoxRule.ANCHOR_EXP, centre_gains=(1.2, 1.1, 1.05), input=_STRETCHED, defaults=_DARKNET_DEFAULTS
-    ),
-    "yolov4-tiny": Family(
-        BoxRule.ANCHOR_EXP, centre_gains=(1.05,), input=_STRETCHED, defaults=_DARKNET_DEFAULTS
-    ),
-    "yolo9000": Family(
-        BoxRule.ANCHOR_EXP, ScoreRule.SOFTMAX, input=_DARKNET_INPUT, defaults=_DARKNET_DEFAULTS
-    ),
+    "yolov2": _DARKNET._replace(score_rule=ScoreRule.SOFTMAX),
+    "yolov3": _DARKNET,
+    "yolov4": _DARKNET._replace(centre_gains=(1.2, 1.1, 1.05), input=_STRETCHED),
+    "yolov4-tiny": _DARKNET._replace(centre_gains=(1.05,), input=_STRETCHED),
+    "yolo9000": _DARKNET._replace(score_rule=ScoreRule.SOFTMAX),
     **dict.fromkeys(("yolov5", "yolov7"), Family(BoxRule.ANCHOR_SQUARE, centre_gains=(2.0,))),
     "yolox": Family(
         BoxRule.CELL_EXP,
@@ -76,9 +70,8 @@ FAMILIES = {
         ("rf-detr", "detr"),
         Family(BoxRule.CENTRE_SIZE, input={**_IMAGENET, **_STRETCH}, input_range="always"),
     ),
-    "generic": Family(
-        BoxRule.CENTRE_SIZE, input_range="unknown"
-    ),  # finished boxes, of no family that we know
+    # Finished boxes, of no family that we know.
+    "generic": Family(BoxRule.CENTRE_SIZE, input_range="unknown"),
 }
 
 

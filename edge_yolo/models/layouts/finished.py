@@ -77,9 +77,8 @@ def finished_head(probes: Sequence[Outputs], known: Known, origin: object) -> He
         apart = [t for t in tables if t is not table and not (t.width == 4 and _could_be_boxes(t, known))]
         if scores := _read_scores(beside, apart, count, known, origin):
             objectness = scores.objectness.field if scores.objectness else None
-            level = Level(
-                1, count, (1.0, 1.0), (unit,), table.part(start).field, scores.classes.field, objectness
-            )
+            fields = table.part(start).field, scores.classes.field, objectness
+            level = Level(1, count, (1.0, 1.0), (unit,), *fields)
             classes = scores.classes.width
             if scores.rule is ScoreRule.LABELLED:
                 classes = stated_classes(known.classes, origin)
@@ -89,9 +88,8 @@ def finished_head(probes: Sequence[Outputs], known: Known, origin: object) -> He
 
 
 def holds_boxes(probes: Sequence[Outputs], known: Known) -> bool:
-    return any(
-        _boxes_in(table, known) for _, tables in _tables(probes, known.size, False) for table in tables
-    )
+    tables = (table for _, tables in _tables(probes, known.size, every=False) for table in tables)
+    return any(_boxes_in(table, known) for table in tables)
 
 
 def stated_classes(classes: int | None, origin: object) -> int:
@@ -138,10 +136,8 @@ def _tables(
                     values = values.reshape(len(probes), count, -1)
                     field = Field(name, 0, 0, 1, values.shape[2])
                 else:
-                    values, field = (
-                        values.reshape(len(probes), -1, count).swapaxes(1, 2),
-                        Field(name, 0, 0, count, 1),
-                    )
+                    values = values.reshape(len(probes), -1, count).swapaxes(1, 2)
+                    field = Field(name, 0, 0, count, 1)
                 if not any(np.array_equal(values, table.values) for table in tables):
                     tables.append(_Columns(field, values))
         # What is left may be a count of boxes, or a table over again in another shape.
@@ -171,11 +167,8 @@ def _read_boxes(values: Floats, known: Known) -> tuple[BoxRule, tuple[float, flo
     first, second = rows[:, :2], rows[:, 2:]
     in_order = (second >= first).all(axis=1).mean()
     if known.rows == "cells":  # a far corner moves with the near one, and a size does not
-        together = np.cov(first[:, 0], second[:, 0])
-        are_corners, are_sizes = (
-            together[0, 1] > 0.6 * together[0, 0],
-            abs(together[0, 1]) < 0.4 * together[0, 0],
-        )
+        spread, together = np.cov(first[:, 0], second[:, 0])[0]
+        are_corners, are_sizes = together > 0.6 * spread, abs(together) < 0.4 * spread
     else:
         are_corners, are_sizes = in_order > 0.9, in_order < 0.6
     if not (are_corners or (are_sizes and (second >= 0).all(axis=1).mean() > 0.5)):
@@ -184,9 +177,8 @@ def _read_boxes(values: Floats, known: Known) -> tuple[BoxRule, tuple[float, flo
     unit = (float(width), float(height)) if np.quantile(np.abs(rows), 0.9) < 4 else (1.0, 1.0)
     centres = ((first + second) / 2 if are_corners else first) * np.array(unit, np.float32)
     if known.rows == "cells":
-        x_steps, y_steps = (np.abs(np.diff(centres, axis=0)) > 0.5 * min(known.size) / len(rows) ** 0.5).sum(
-            axis=0
-        )
+        half_a_cell = 0.5 * min(known.size) / len(rows) ** 0.5
+        x_steps, y_steps = (np.abs(np.diff(centres, axis=0)) > half_a_cell).sum(axis=0)
         likely = covers_the_input(centres, known.size) and x_steps >= y_steps  # cells run along rows
     else:
         places = centres / (width, height)
@@ -220,9 +212,8 @@ def _read_scores(
 
 def _labelled(rest: list[_Columns], known: Known) -> _Scores | None:
     """One score, one class id and perhaps, ahead of that, a batch number."""
-    if sum(columns.width for columns in rest) not in (2, 3) or any(
-        c.field.cell_step == 1 < c.width for c in rest
-    ):
+    is_planar = any(columns.field.cell_step == 1 < columns.width for columns in rest)
+    if is_planar or sum(columns.width for columns in rest) not in (2, 3):
         return None
     singles = [columns.part(at, at + 1) for columns in rest for at in range(columns.width)]
     whole = [column for column in singles if column.are_whole]

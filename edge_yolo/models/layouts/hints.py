@@ -90,10 +90,8 @@ def apply_hints(spec: ModelSpec, hints: Hints, origin: object = "the model") -> 
         )
     if hints.resize == "crop" and not spec.head.classifier:
         raise InputError(f"{origin}: only a classifier takes a centre crop. Correct the spec's 'resize:'.")
-    if (hints.resize or spec.input.resize, hints.interpolation or spec.input.interpolation) == (
-        "crop",
-        "opencv",
-    ):
+    resize, interpolation = hints.resize or spec.input.resize, hints.interpolation or spec.input.interpolation
+    if resize == "crop" and interpolation == "opencv":
         raise InputError(f"{origin}: a centre crop needs 'interpolation: bilinear' or 'bicubic' in the spec.")
     keys = ("resize", "crop_pct", "interpolation", "channels", "scale", "pad")
     given = {key: getattr(hints, key) for key in keys}

@@ -70,9 +70,8 @@ def trained_ranges(filters: NDArray[Any], biases: NDArray[Any]) -> tuple[Range, 
 def with_input(spec: ModelSpec, facts: InputFacts, hints: Hints, origin: object) -> ModelSpec:
     """`spec` has its family's input. The result describes what the file itself takes."""
     hinted = _with_input(spec, facts, hints, origin)
-    with suppress(
-        ModelError
-    ):  # a spec that repeats the file, as `inspect` does, leaves the evidence as it is
+    # A spec that repeats the file, as `inspect` does, leaves the evidence as it is.
+    with suppress(ModelError):
         unaided = _with_input(spec, facts, Hints(), origin)
         if unaided.input == hinted.input and hints.resize in (None, hinted.input.resize):
             return replace(unaided, notices=hinted.notices)
@@ -198,13 +197,9 @@ def _order_of(mean: Any) -> Channels | None:
     if mean is None or len(mean) != 3 or not mean[1]:
         return None
     ratios, known = np.divide(mean, mean[1]), np.divide(IMAGENET_MEAN, IMAGENET_MEAN[1])
-    return (
-        "rgb"
-        if np.allclose(ratios, known, atol=0.03)
-        else "bgr"
-        if np.allclose(ratios[::-1], known, atol=0.03)
-        else None
-    )
+    if np.allclose(ratios, known, atol=0.03):
+        return "rgb"
+    return "bgr" if np.allclose(ratios[::-1], known, atol=0.03) else None
 
 
 def proven_order(matrix: NDArray[Any], shift: NDArray[Any]) -> Channels | None:

@@ -113,14 +113,10 @@ def raw_branched_head(
     heads = [head for head in heads if head.bins in _USUAL_BINS] or heads
     counts = sorted({head.class_channels for head in heads})
     if len(heads) > 1:
-        advice = " or ".join(f"'classes: {count}'" for count in counts)
+        counted = " or ".join(f"'classes: {count}'" for count in counts)
+        fix = f"Pass --spec with {counted}" if len(counts) == len(heads) else "Export it with its decode tail"
         raise ModelError(
-            f"{origin}: its outputs are raw heads, and either branch could be the classes. "
-            + (
-                f"Pass --spec with {advice}."
-                if len(counts) == len(heads)
-                else "Export it with its decode tail."
-            )
+            f"{origin}: its outputs are raw heads, and either branch could be the classes. {fix}."
         )
     (head,) = heads
     name = hints.family or _only_family(head, activated, joined)
@@ -140,9 +136,8 @@ def _readings(levels: Sequence[Sequence[Grid]], size: Size, points: Points | Non
         return
     width = points[0] * points[1]
     for chosen in product(*([grid for grid in level if grid.channels == width] for level in levels)):
-        for head in branched_heads(
-            [[grid for grid in level if grid not in chosen] for level in levels], size
-        ):
+        others = [[grid for grid in level if grid not in chosen] for level in levels]
+        for head in branched_heads(others, size):
             rule = ExtraRule.POINTS_DOUBLED if head.bins > 1 else ExtraRule.POINTS_CENTRED
             yield with_extra(head, Extra(rule, width, points[1]), [grid.field() for grid in chosen])
 

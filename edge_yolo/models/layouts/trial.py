@@ -60,9 +60,8 @@ def _faults(spec: ModelSpec, probes: Sequence[Outputs], assumed: bool) -> Iterat
             yield f"it gives class {classes.max():.0f} of only {head.class_channels}. Check the names."
     elif head.box_rule in (BoxRule.CELL_SQUARE, BoxRule.CELL_LINEAR):
         # YOLOv1 is trained to give 0 to 1 throughout, with no sigmoid to hold it there.
-        if any(
-            (np.abs(v - 0.5) > 1).mean() > 0.2 for v in (objectness, classes, _values(head, probes, "box"))
-        ):
+        every = objectness, classes, _values(head, probes, "box")
+        if any((np.abs(values - 0.5) > 1).mean() > 0.2 for values in every):
             yield f"{as_read} do not lie between 0 and 1, so the spec is wrong."
     elif head.score_rule is ScoreRule.PRODUCT:
         centres = (boxes[: len(tried), :2] + boxes[: len(tried), 2:]) / 2

@@ -60,9 +60,8 @@ def _read_outputs(
 
     grids = [grid for name, dims in shapes.items() if (grid := as_grid(name, dims, size))]
     if len(grids) == len(shapes) == len({grid.rows for grid in grids}) and grids[0].channels > 5:
-        return *raw_anchored_head(
-            grids, size, hints, points, {}, origin
-        ), "raw heads, with the spec's anchors"
+        family, head = raw_anchored_head(grids, size, hints, points, {}, origin)
+        return family, head, "raw heads, with the spec's anchors"
     if fields := _efficient_nms_fields(shapes):
         head = _finished(*fields, classes, origin)
         return hints.family or "yolov8", head, "EfficientNMS's count, boxes, scores and classes"
@@ -71,11 +70,8 @@ def _read_outputs(
 
     is_detr = hints.family in _DETRS or metadata.get("head") == "RTDETRDecoder"
     if is_detr and not extra:
-        return (
-            "rt-detr",
-            _queries(tensor, shape, size, classes, origin),
-            "queries as centre and size in fractions",
-        )
+        head = _queries(tensor, shape, size, classes, origin)
+        return "rt-detr", head, "queries as centre and size in fractions"
     arguments = literal(metadata, "args")
     selected = literal(metadata, "end2end") or (isinstance(arguments, dict) and arguments.get("nms"))
     width = 6 + (extra.channels if extra else 0)
@@ -127,10 +123,8 @@ def _queries(tensor: str, shape: Sequence[int], size: Size, classes: int | None,
     head = _finished(count, box, fifth, sixth, classes if width == 6 else width - 4, origin)
     level = replace(head.levels[0], anchors_px=((float(size[1]), float(size[0])),))
     if width != 6:
-        level, head = (
-            replace(level, classes=fifth, objectness=None),
-            replace(head, score_rule=ScoreRule.PRODUCT),
-        )
+        level = replace(level, classes=fifth, objectness=None)
+        head = replace(head, score_rule=ScoreRule.PRODUCT)
     return replace(head, levels=(level,), box_rule=BoxRule.CENTRE_SIZE, queries=True)
 
 

@@ -43,12 +43,8 @@ class BuiltInSelection(NamedTuple):
 def split_selection(network: Network, at_best_class: bool = False) -> BuiltInSelection:
     """With `at_best_class`, taking each box's best class is part of the selection too."""
     inside = network.upstream(network.learned)
-    pickers = [
-        node
-        for node in network.nodes
-        if (node.op_type in _PICKING_OPS or _is_nms(node))
-        and not network.pixel_dependent.isdisjoint(reads(node))
-    ]
+    choosers = (node for node in network.nodes if node.op_type in _PICKING_OPS or _is_nms(node))
+    pickers = [node for node in choosers if not network.pixel_dependent.isdisjoint(reads(node))]
     inner = [node for node in pickers if not inside.isdisjoint(node.output)]
     # Some backbones route their attention by a top-k, but convolutions follow that.
     convolved = network.upstream(network.learned.intersection(network.results_of(*CONVOLUTIONS)))
@@ -67,11 +63,8 @@ def split_selection(network: Network, at_best_class: bool = False) -> BuiltInSel
         if not picked.isdisjoint(node.output) and node.op_type != "Shape"
         for name in reads(node)
     ]
-    frontier = [
-        name
-        for name in dict.fromkeys([*network.outputs, *read])
-        if name not in picked and name in network.pixel_dependent
-    ]
+    dense = network.pixel_dependent - picked
+    frontier = [name for name in dict.fromkeys([*network.outputs, *read]) if name in dense]
     return _selection(network, pickers, picked, frontier)._replace(has_queries=has_queries)
 
 

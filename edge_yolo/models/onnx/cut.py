@@ -48,16 +48,14 @@ def heads_of(source: PlainExport, input_shape: Shape) -> Heads | None:
     if source.selection.has_queries or not dense.outputs:
         return None
     shapes = dense.traced_shapes(input_shape)
-    masks, levels = split_prototypes(
-        dense, shapes, find_heads(dense, shapes, (input_shape[2], input_shape[3]))
-    )
+    levels = find_heads(dense, shapes, (input_shape[2], input_shape[3]))
+    masks, levels = split_prototypes(dense, shapes, levels)
     heads = {grid.tensor for grid in (*chain(*levels), *filter(None, [masks]))}
     tail = dense.downstream(heads, through_shapes=False)
     read = (name for node in dense.nodes if node.output[0] in tail - heads for name in node.input)
     bypassing = ({*read, *dense.outputs} & dense.pixel_dependent) - tail
-    return (
-        Heads(levels, masks, shapes) if levels and not (bypassing or (tail - heads) & dense.learned) else None
-    )
+    layers_follow = (tail - heads) & dense.learned
+    return Heads(levels, masks, shapes) if levels and not (bypassing or layers_follow) else None
 
 
 def cut(source: PlainExport, heads: Heads) -> Reading | None:
@@ -137,9 +135,8 @@ def _lone_class(
         return "yolov7", head
     if read.raw_family or claimed_family(head, source.metadata, source.hints):
         return "yolov7", head.scored_by_objectness()
-    probes = source.probed(
-        trunk, input_shape, family_spec("yolov5", (input_shape[2], input_shape[3]), head, ())
-    )
+    as_v5 = family_spec("yolov5", (input_shape[2], input_shape[3]), head, ())
+    probes = source.probed(trunk, input_shape, as_v5)
     logits = [view(outputs, level, level.classes, 1).ravel() for outputs in probes for level in head.levels]
     if sigmoid(np.quantile(np.concatenate(logits), 0.05)) > 0.95:  # so the two ways agree
         return "yolov5", head

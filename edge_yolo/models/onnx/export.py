@@ -44,9 +44,8 @@ def prepare_export(proto: onnx.ModelProto, hints: Hints, path: Path) -> Model:
 
     exported = stored_size(metadata)
     # A cut network is resized afterwards, and one that stays whole keeps the size that it gets here.
-    shape = _input_shape(
-        network, (hints.imgsz or exported or CLASSIFIER_SIZE) if classifies else exported or hints.imgsz, path
-    )
+    size = (hints.imgsz or exported or CLASSIFIER_SIZE) if classifies else exported or hints.imgsz
+    shape = _input_shape(network, size, path)
     try:
         heads = None if classifies else heads_of(source, shape)
         if classifies:

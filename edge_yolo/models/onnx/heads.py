@@ -7,18 +7,10 @@ import onnx
 
 from edge_yolo.core.spec import Size
 from edge_yolo.models.layouts.grids import Grid, stride_of
-from edge_yolo.models.onnx.network import CONVOLUTIONS, Network, Shape
+from edge_yolo.models.onnx.network import CONVOLUTIONS, QDQ, Network, Shape
 
 # What quantisers and unfused exports leave between a convolution and its real result.
-_FINISHING_OPS = (
-    "Add",
-    "BatchNormalization",
-    "Cast",
-    "DequantizeLinear",
-    "Identity",
-    "Mul",
-    "QuantizeLinear",
-)
+_FINISHING_OPS = ("Add", "BatchNormalization", "Cast", "Identity", "Mul", *QDQ)
 
 
 def feature_maps(network: Network, shapes: Mapping[str, Shape], size: Size) -> dict[str, int]:
@@ -38,9 +30,8 @@ def find_heads(network: Network, shapes: Mapping[str, Shape], size: Size) -> lis
     for name, stride in maps.items():
         if name not in feeding_others:
             _, channels, rows, columns = shapes[name]
-            levels.setdefault(stride, []).append(
-                Grid(_finished(network, shapes, name, stride), channels, rows, columns)
-            )
+            grid = Grid(_finished(network, shapes, name, stride), channels, rows, columns)
+            levels.setdefault(stride, []).append(grid)
     return [levels[stride] for stride in sorted(levels)]
 
 

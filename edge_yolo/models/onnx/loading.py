@@ -36,9 +36,8 @@ def read_onnx(path: Path) -> tuple[onnx.ModelProto, bool]:
     if not (proto.graph.node and proto.graph.output and proto.opset_import):
         raise ModelError(f"{path}: {_why_not_onnx(content, path)}")
     # protobuf hands over text that is not UTF-8 as bytes.
-    if any(
-        isinstance(getattr(part, key, ""), bytes) for part in parts(proto) for key in ("name", "dim_param")
-    ):
+    names = (getattr(part, key, "") for part in parts(proto) for key in ("name", "dim_param"))
+    if any(isinstance(name, bytes) for name in names):
         raise ModelError(
             f"{path}: a name in it is not text, so the file is damaged. Copy or export it again."
         )
@@ -174,9 +173,8 @@ def _widen_halves(graph: onnx.GraphProto) -> bool:
                 attribute.i = TensorProto.FLOAT
     for tensor in tensors:
         if tensor.data_type == TensorProto.FLOAT16:
-            tensor.CopyFrom(
-                numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float32), tensor.name)
-            )
+            values = numpy_helper.to_array(tensor).astype(np.float32)
+            tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
             found = True
     for value in (*graph.input, *graph.output, *graph.value_info):
         if value.type.tensor_type.elem_type == TensorProto.FLOAT16:

@@ -16,6 +16,7 @@ Arrays = dict[str, NDArray[Any]]
 Shape = tuple[int, ...]
 
 CONVOLUTIONS = ("Conv", "ConvInteger", "ConvTranspose")
+QDQ = ("QuantizeLinear", "DequantizeLinear")
 _PRODUCTS = (*CONVOLUTIONS, "Einsum", "Gemm", "MatMul", "MatMulInteger", "QLinearConv", "QLinearMatMul")
 _MOST_FIXED_WEIGHTS = 64  # decoding has small products of its own, such as the mean over DFL bins
 

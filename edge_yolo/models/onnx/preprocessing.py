@@ -92,9 +92,8 @@ def _mixed(network: Network, matrix: NDArray[Any], shift: NDArray[Any], name: st
     nodes = [rewired(node, {}) for node in network.nodes]
     users = [node for node in nodes if INPUT_NAME in node.input and node.op_type != "Shape"]
     offset = np.linalg.lstsq(matrix, shift, rcond=None)[0]
-    folds = np.allclose(matrix @ offset, shift) and all(
-        _is_plain_convolution(network, node) for node in users
-    )
+    all_plain = all(_is_plain_convolution(network, node) for node in users)
+    folds = all_plain and np.allclose(matrix @ offset, shift)
     constants: Arrays = {}
     steps: list[tuple[str, list[NDArray[Any]]]] = []
     if folds or np.array_equal(matrix != 0, np.eye(3)):
@@ -200,9 +199,8 @@ class _Probes:
         boxed = {"resize": "letterbox", "pad": min(max(pad, 0.0), 255.0)}
         for fields in ({"resize": "stretch"}, {**boxed, "centred": True}, {**boxed, "centred": False}):
             given = replace(InputSpec(*size, channels="bgr", scale=1.0), **fields)
-            ours = letterbox(Frame.from_array(picture), given, size)[0][0, : self._channels].transpose(
-                1, 2, 0
-            )
+            tensor, _ = letterbox(Frame.from_array(picture), given, size)
+            ours = tensor[0, : self._channels].transpose(1, 2, 0)
             if np.abs(ours @ cut.matrix.T + cut.shift - found).mean() < 4 * np.abs(cut.matrix).max():
                 yield cut._replace(resized_to=size, resize=fields)
 

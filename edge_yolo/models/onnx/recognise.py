@@ -28,12 +28,10 @@ def recognise(
     """The head that provably gives all that the tail does, finest level first. `masks` are its prototypes."""
     maps = masks and Prototypes(masks.tensor, masks.rows, masks.columns, size[0] // masks.rows)
     for ordered in (levels, levels[::-1]):
-        single = all(len(level) == 1 for level in ordered)
-        candidates = (
-            _anchored(tail, [level[0] for level in ordered], size, maps)
-            if single
-            else _branched(ordered, size, maps)
-        )
+        if all(len(level) == 1 for level in ordered):
+            candidates = _anchored(tail, [level[0] for level in ordered], size, maps)
+        else:
+            candidates = _branched(ordered, size, maps)
         if masks:
             candidates = (head for head in candidates if head.channels["extra"] == masks.channels)
         if head := next(filter(tail.agrees_with, candidates), None):

@@ -51,19 +51,15 @@ class _Rewriter:
     def __init__(self, network: Network, shapes: Mapping[str, Shape], multiple: int) -> None:
         self._network, self._shapes = network, shapes
         batch, _, height, width = shapes[INPUT_NAME]
-        self._divisor = {_BATCH: 1, _HEIGHT: multiple, _WIDTH: multiple}
         self._units = {_BATCH: batch, _HEIGHT: height // multiple, _WIDTH: width // multiple}
         self._grown: dict[str, Shape] = {INPUT_NAME: (batch * _BATCH, 3, height * _HEIGHT, width * _WIDTH)}
         self._types = {INPUT_NAME: int(onnx.TensorProto.FLOAT)}
         self._constants: dict[str, NDArray[Any]] = {}
         self._nodes = [make_node("Shape", [INPUT_NAME], ["fit:shape"])]
         for prime, axis in _AXIS_OF.items():
-            self._nodes += [
-                make_node("Gather", ["fit:shape", self._number(axis)], [f"fit:extent{prime}"]),
-                make_node(
-                    "Div", [f"fit:extent{prime}", self._number(self._divisor[prime])], [f"fit:unit{prime}"]
-                ),
-            ]
+            extent, divisor = f"fit:extent{prime}", self._number(1 if prime == _BATCH else multiple)
+            self._nodes.append(make_node("Gather", ["fit:shape", self._number(axis)], [extent]))
+            self._nodes.append(make_node("Div", [extent, divisor], [f"fit:unit{prime}"]))
 
     def rewritten(self) -> Network:
         for name, tensor in self._network.initializers.items():
@@ -107,10 +103,8 @@ class _Rewriter:
             primes = list(_primes_in(by))
             extent = self._number(size // math.prod(self._units[prime] for prime in primes))
             for step, prime in enumerate(primes):
-                self._nodes.append(
-                    make_node("Mul", [extent, f"fit:unit{prime}"], [f"{result}:{axis}.{step}"])
-                )
-                extent = f"{result}:{axis}.{step}"
+                factors, extent = [extent, f"fit:unit{prime}"], f"{result}:{axis}.{step}"
+                self._nodes.append(make_node("Mul", factors, [extent]))
             extents.append(extent)
         self._nodes.append(make_node("Concat", extents, [f"{result}:target"], axis=0))
         node.input[1] = f"{result}:target"
@@ -159,12 +153,10 @@ class _Rewriter:
         ) as error:
             raise UnknownPatternError(node.op_type) from error
         for name in filter(None, node.output):
-            dims = (
-                tuple(dim.dim_value for dim in results[name].tensor_type.shape.dim)
-                if name in results
-                else None
-            )
-            if dims is None or len(dims) != len(self._shapes.get(name, ())) or not all(dims):
+            if name not in results:
+                raise UnknownPatternError(node.op_type)
+            dims = tuple(dim.dim_value for dim in results[name].tensor_type.shape.dim)
+            if len(dims) != len(self._shapes.get(name, ())) or not all(dims):
                 raise UnknownPatternError(node.op_type)
             self._grown[name], self._types[name] = dims, results[name].tensor_type.elem_type
 

@@ -38,9 +38,8 @@ class PlainExport(NamedTuple):
         facts = self.facts
         if self.metadata.get("author") == "Ultralytics" and not facts.scale:  # all of its models take 0 to 1
             facts = facts._replace(ranges=tuple(Range))
-            spec = replace(
-                spec, input=replace(spec.input, channels="rgb", scale=1 / 255, mean=None, std=None)
-            )
+            unit = replace(spec.input, channels="rgb", scale=1 / 255, mean=None, std=None)
+            spec = replace(spec, input=unit)
         return with_input(spec, facts, self.hints, self.path)
 
     def probed(self, network: Network, input_shape: Shape, spec: ModelSpec | None = None) -> list[Arrays]:

@@ -9,13 +9,12 @@ import math
 import numpy as np
 import onnx
 
-from edge_yolo.models.onnx.network import Arrays, Network, attributes, rewired
+from edge_yolo.models.onnx.network import QDQ, Arrays, Network, attributes, rewired
 
 # Where the channels lie, counted from the last axis as broadcasting does.
 _IN_FEATURES, _IN_WEIGHTS, _IN_VECTORS = -3, -4, -1
-_QDQ = ("QuantizeLinear", "DequantizeLinear")
 _CHANNELWISE_OPS = {
-    "Add", "Sub", "Mul", "Div", "Cast", "Identity", "BatchNormalization", *_QDQ,
+    "Add", "Sub", "Mul", "Div", "Cast", "Identity", "BatchNormalization", *QDQ,
     "Clip", "Elu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "PRelu", "Relu", "Sigmoid", "Softplus",
     "Tanh",
 }  # fmt: skip
@@ -100,7 +99,7 @@ def _input_axes(node: onnx.NodeProto, axis: int) -> list[int | None]:
         return [None, _IN_WEIGHTS, _IN_VECTORS][:count]
     if node.op_type == "BatchNormalization":
         return [axis, *[_IN_VECTORS] * (count - 1)]
-    if node.op_type in _QDQ:
+    if node.op_type in QDQ:
         rank = 1 if axis == _IN_VECTORS else 4
         by_channel = (attributes(node).get("axis", 1) - axis) % rank == 0
         return [axis, *[_IN_VECTORS if by_channel else None] * (count - 1)]

@@ -37,11 +37,8 @@ class Tail:
         self._units = [np.divide(size[::-1] * 2, extent[::-1] * 2, dtype=np.float32) for extent in extents]
         self._shapes = {grid.tensor: shapes[grid.tensor] for grid in grids}
         self._picture = {INPUT_NAME: np.zeros(shapes[INPUT_NAME], np.float32)}
-        inputs = [
-            *dense.proto.graph.input,
-            *(float_tensor(name, dims) for name, dims in self._shapes.items()),
-        ]
-        network = dense.rebuilt(inputs=inputs)
+        declared = [float_tensor(name, dims) for name, dims in self._shapes.items()]
+        network = dense.rebuilt(inputs=[*dense.proto.graph.input, *declared])
         self._quantised = any("Quantize" in node.op_type for node in network.nodes)
         self._run = network.rewritten(_unrounded).runner()
         random = np.random.default_rng(0)
@@ -56,13 +53,8 @@ class Tail:
         Each channel is filled with a number of its own, and so can be followed wherever it is moved.
         """
         ends = np.cumsum([dims[1] for dims in self._shapes.values()])
-        marks = dict(
-            zip(
-                self._shapes,
-                np.split(np.linspace(-2, -0.1, ends[-1], dtype=np.float32), ends[:-1]),
-                strict=True,
-            )
-        )
+        numbers = np.linspace(-2, -0.1, ends[-1], dtype=np.float32)
+        marks = dict(zip(self._shapes, np.split(numbers, ends[:-1]), strict=True))
         heads = {
             name: np.broadcast_to(marks[name][:, None, None], dims).copy()
             for name, dims in self._shapes.items()
@@ -84,7 +76,7 @@ class Tail:
         """Whether the outputs hold objectness and class scores apart, for their reader to combine."""
         if not head.levels[0].objectness:
             return False
-        apart = np.hstack([self._raw(head, "objectness", 1), self._raw(head, "classes", head.class_channels)])
+        apart = np.hstack([self._raw(head, "objectness"), self._raw(head, "classes")])
         tables = self._random_tables(head.box_count)
         return _among(sigmoid(apart), (table[:, -apart.shape[1] :] for table in tables))
 
@@ -131,9 +123,8 @@ class Tail:
 
     def _pixel_tolerance(self, head: HeadSpec, boxes: Indices, ours: Floats) -> Floats:
         strides = np.concatenate([np.full(level.box_count, level.stride_xy[0]) for level in head.levels])
-        allowed: Floats = strides[boxes, None] * (
-            _QUANTISED_BOX_TOLERANCE if self._quantised else _BOX_TOLERANCE
-        )
+        share = _QUANTISED_BOX_TOLERANCE if self._quantised else _BOX_TOLERANCE
+        allowed: Floats = strides[boxes, None] * share
         allowed += 1e-4 * np.abs(ours).max(axis=1, keepdims=True)
         return allowed
 
@@ -146,19 +137,18 @@ class Tail:
             return True
         # YOLOX leaves its boxes for the caller to decode.
         undecoded = (table[:, :4] for table in tables)
-        return head.box_rule is BoxRule.CELL_EXP and _among(self._raw(head, "box", 4), undecoded)
+        return head.box_rule is BoxRule.CELL_EXP and _among(self._raw(head, "box"), undecoded)
 
     def _scores_agree(self, head: HeadSpec, tables: list[Floats]) -> bool:
         def present(ours: Floats) -> bool:
             width = ours.shape[1]
-            return _among(
-                ours, (table[:, -width:] for table in tables if table.shape[1] - width in (0, 4, 5))
-            )
+            endings = (table[:, -width:] for table in tables if table.shape[1] - width in (0, 4, 5))
+            return _among(ours, endings)
 
-        logits = self._raw(head, "classes", head.class_channels)
+        logits = self._raw(head, "classes")
         scores = softmax(logits) if head.score_rule is ScoreRule.SOFTMAX else sigmoid(logits)
         if head.levels[0].objectness:
-            objectness = sigmoid(self._raw(head, "objectness", 1))
+            objectness = sigmoid(self._raw(head, "objectness"))
             if present(np.hstack([objectness, scores])):
                 return True
             scores = scores * objectness
@@ -166,13 +156,12 @@ class Tail:
         labelled = present(best) and (head.class_channels == 1 or present(label))
         return present(scores) or labelled or present(np.hstack([best, label]))
 
-    def _raw(self, head: HeadSpec, field: str, channels: int) -> Floats:
-        return np.vstack(
-            [
-                gather(self._heads, level, getattr(level, field), channels, np.arange(level.box_count))
-                for level in head.levels
-            ]
-        )
+    def _raw(self, head: HeadSpec, role: str) -> Floats:
+        parts = [
+            gather(self._heads, level, level.fields[role], head.channels[role], np.arange(level.box_count))
+            for level in head.levels
+        ]
+        return np.vstack(parts)
 
     def _random_tables(self, box_count: int) -> list[Floats]:
         if box_count not in self._tables_by_count:

@@ -30,19 +30,16 @@ def uncut(source: PlainExport, input_shape: Shape, levels: Sequence[Sequence[Gri
     hints, metadata, path = source.hints, source.metadata, source.path
     classes = hints.class_count or len(stored_names(metadata) or ()) or None
     known = Known((input_shape[2], input_shape[3]), "cells", hints.family, classes)
-    is_plain = stated_task(metadata, hints, path) in (None, "detect") and not stated_points(
-        metadata, hints, path
-    )
+    task, points = stated_task(metadata, hints, path), stated_points(metadata, hints, path)
     selection, network = source.selection, source.network
     own_probes = None
-    if is_plain and hints.family != "yolov1":
+    if task in (None, "detect") and not points and hints.family != "yolov1":
         # With the selection gone, every box and class is there, and the thresholds are the user's to set.
         earliest = split_selection(network, at_best_class=True)
         rows: Rows = "queries" if selection.has_queries else "cells"
-        attempts = [
-            (earliest, rows),
-            *[(selection, rows)] * (earliest.dense.outputs != selection.dense.outputs),
-        ]
+        attempts = [(earliest, rows)]
+        if earliest.dense.outputs != selection.dense.outputs:
+            attempts.append((selection, rows))
         if selection.kind and selection.is_runnable:
             attempts.append((BuiltInSelection(network, nms=False), "kept"))
         for attempt, rows in attempts:
@@ -50,9 +47,8 @@ def uncut(source: PlainExport, input_shape: Shape, levels: Sequence[Sequence[Gri
             probes = source.probed(dense, input_shape)
             own_probes = probes if dense is network else None
             if head := finished_head(probes, known._replace(rows=rows), path):
-                return _reading(
-                    source, dense, input_shape, probes, _finished_spec(source, attempt, head, known)
-                )
+                spec = _finished_spec(source, attempt, head, known)
+                return _reading(source, dense, input_shape, probes, spec)
         if levels and not (selection.kind or holds_boxes(probes, known)):
             listed = ", ".join("x".join(map(str, values.shape)) for values in probes[0].values())
             raise ModelError(
@@ -84,9 +80,8 @@ def _with_unflattened(dense: Network) -> Network:
                 break
             name = node.input[0]
         outputs.append(name)
-    return (
-        dense if set(outputs) == set(dense.outputs) else dense.rebuilt(outputs=list(dict.fromkeys(outputs)))
-    )
+    distinct = list(dict.fromkeys(outputs))
+    return dense if set(distinct) == set(dense.outputs) else dense.rebuilt(outputs=distinct)
 
 
 def _finished_spec(
@@ -101,9 +96,8 @@ def _finished_spec(
     evidence = (f"On probe pictures, the outputs hold {reading_of(head)}.",)
     spec = family_spec(source.hints.family or _family_of(source.network, head), known.size, head, evidence)
     if head.queries:  # those that leave their logits to the caller rank every pair of box and class
-        spec = replace(
-            spec, defaults=replace(spec.defaults, multi_label=head.score_rule is ScoreRule.SIGMOID)
-        )
+        multi_label = head.score_rule is ScoreRule.SIGMOID
+        spec = replace(spec, defaults=replace(spec.defaults, multi_label=multi_label))
     else:
         spec = spec.noting(TAIL_KEPT, notice=True)
     return with_metadata(selection.as_defaults_of(spec), source.metadata)
