@@ -255,9 +255,8 @@ def _on_gpu(prepared: Prepared, options: Options) -> Backend:
 
     recipe = Recipe.of(options)
     if options.batch is None and prepared.spec.input.batchable:
-        recipe = replace(
-            recipe, batch=_TILES_AT_ONCE if options.tile else min(options.cameras, _CAMERAS_AT_ONCE)
-        )
+        batch = _TILES_AT_ONCE if options.tile else min(options.cameras, _CAMERAS_AT_ONCE)
+        recipe = replace(recipe, batch=batch)
     if options.tile:  # tiles fill the whole input, and at that size the whole frame joins their batch
         recipe = replace(recipe, fit=False)
     try:
@@ -274,10 +273,9 @@ def _from_engine_file(path: Path, hints: Hints, options: Options, check: Approva
     if options.backend == "cpu":
         raise InputError(f"{path}: an engine runs only on TensorRT. For the CPU, pass the ONNX file.")
     engine.require_options(options.precision, options.post)
+    backend = engine.open(hints, bool(Recipe.of(options).fit), engine.open_device())
     with ExitStack() as on_failure:
-        backend = on_failure.enter_context(
-            closing(engine.open(hints, bool(Recipe.of(options).fit), engine.open_device()))
-        )
+        on_failure.callback(backend.close)
         if (options.batch or 1) > backend.batch:
             raise InputError(
                 f"{path}: it was built for batches of up to {backend.batch}, not {options.batch}. "

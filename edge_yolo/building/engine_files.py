@@ -92,9 +92,8 @@ class EngineFile:
         if self.manifest.fallback:
             log.info("%s is an %s", self.path, self.manifest)
         if first_load_is_due(self.manifest, here):  # as it was built, whatever the hints change
-            with closing(
-                backend_for_check(lambda: self._load(device), self.manifest.spec, self.path)
-            ) as backend:
+            backend = backend_for_check(lambda: self._load(device), self.manifest.spec, self.path)
+            with closing(backend):
                 check_first_load(backend, self.manifest, here, self.path)
         return GpuBackend(self._load(device), spec, fit, self.path)
 

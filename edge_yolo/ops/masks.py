@@ -21,12 +21,11 @@ def windows_of(boxes_xyxy: Floats, maps: Prototypes) -> Indices:
 def mask_logits(maps: Prototypes, outputs: Outputs, boxes_xyxy: Floats, weights: Floats) -> list[Floats]:
     """A new array for each box's window."""
     planes = outputs[maps.tensor].reshape(-1, maps.rows, maps.columns).astype(np.float32, copy=False)
+    windows = windows_of(boxes_xyxy, maps).tolist()
     # A matrix product would wake BLAS's threads, which then spin on the cores that the network needs.
     return [
         np.einsum("c,cyx->yx", mix, planes[:, top:bottom, left:right])
-        for mix, (left, top, right, bottom) in zip(
-            weights, windows_of(boxes_xyxy, maps).tolist(), strict=True
-        )
+        for mix, (left, top, right, bottom) in zip(weights, windows, strict=True)
     ]
 
 

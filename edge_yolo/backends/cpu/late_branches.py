@@ -47,9 +47,8 @@ def _stage(
         return None
     late = [branch.tensor for branch in branches]
     inputs = [float_tensor(f"{name}:{part}", [None] * 4) for name in late for part in ("patches", "inside")]
-    return LateStage(
-        network.rebuilt(nodes, inputs, late, constants).proto.SerializeToString(), tuple(branches)
-    )
+    graph = network.rebuilt(nodes, inputs, late, constants).proto
+    return LateStage(graph.SerializeToString(), tuple(branches))
 
 
 def _chain(network: Network, tensor: str, needed_anyway: set[str]) -> list[onnx.NodeProto] | None:

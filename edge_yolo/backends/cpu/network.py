@@ -124,10 +124,8 @@ def _patches(features: Floats, branch: LateBranch, cells: Indices) -> tuple[Floa
         grid = np.pad(np.ones((rows, columns), np.float32), border)
         return np.pad(features, [border, border, (0, 0)])[None], grid[None, None]
     around = np.arange(-branch.radius, branch.radius + 1)
-    row, column = (
-        (cells // columns)[:, None, None] + around[:, None],
-        (cells % columns)[:, None, None] + around,
-    )
+    row = (cells // columns)[:, None, None] + around[:, None]
+    column = (cells % columns)[:, None, None] + around
     inside = (row >= 0) & (row < rows) & (column >= 0) & (column < columns)
     patches = features.reshape(-1, channels).take(row * columns + column, axis=0, mode="clip")
     patches[~inside] = 0

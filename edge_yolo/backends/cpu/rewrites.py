@@ -107,13 +107,14 @@ def _convolution_before_upsampling(
     if not (pointwise and small_channels and scales is not None and scales.tolist() == [1, 1, 2, 2]):
         return []
     result = conv.output[0]
-    constants[f"{result}:small"], constants[f"{result}:large"] = np.split(
-        parameters[0], [small_channels], axis=1
-    )
+    small, large = f"{result}:small", f"{result}:large"
+    constants[small], constants[large] = np.split(parameters[0], [small_channels], axis=1)
+    upsample = rewired(resize, {resize.input[0]: f"{result}:a", resize.output[0]: f"{result}:upsampled"})
+    upsample.name = ""  # ONNX Runtime refuses two nodes of one name
     return [
-        make_node("Conv", [resize.input[0], f"{result}:small"], [f"{result}:a"]),
-        _unnamed(rewired(resize, {resize.input[0]: f"{result}:a", resize.output[0]: f"{result}:upsampled"})),
-        make_node("Conv", [concat.input[1], f"{result}:large", *conv.input[2:]], [f"{result}:b"]),
+        make_node("Conv", [resize.input[0], small], [f"{result}:a"]),
+        upsample,
+        make_node("Conv", [concat.input[1], large, *conv.input[2:]], [f"{result}:b"]),
         make_node("Add", [f"{result}:b", f"{result}:upsampled"], [result]),
     ]
 
@@ -155,8 +156,3 @@ def _channels(network: Network, name: str) -> int | None:
     conv = network.made_by(network.origin(name, "Add", "LeakyRelu", "Mul", "Relu"), "Conv")
     weights = network.initializers.get(conv.input[1]) if conv else None
     return None if weights is None else int(weights.dims[0])
-
-
-def _unnamed(node: onnx.NodeProto) -> onnx.NodeProto:
-    node.name = ""  # ONNX Runtime refuses two nodes of one name
-    return node

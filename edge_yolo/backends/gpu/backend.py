@@ -99,9 +99,8 @@ class GpuBackend:
         return min(max(size[0], low[2]), high[2]), min(max(size[1], low[3]), high[3])
 
     def _network_size(self, source: Size) -> Size:
-        return self._within_profile(
-            fitted_size(self.spec.input, source) if self._fit else self.spec.input.size
-        )
+        wanted = fitted_size(self.spec.input, source) if self._fit else self.spec.input.size
+        return self._within_profile(wanted)
 
     @contextmanager
     def _holding(self, slot: Slot) -> Iterator[Slot]:

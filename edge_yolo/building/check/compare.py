@@ -145,12 +145,8 @@ def _pair_up(first: Observation, second: Observation, threshold: float) -> _Pair
 def _head_error(expected: Sequence[Observation], seen: Sequence[Observation]) -> float | None:
     errors = []
     for kind in expected[0].heads.keys() & seen[0].heads.keys():
-        original, built = (
-            np.frombuffer(b"".join(observation.heads[kind] for observation in observations), "<f4").astype(
-                np.float64
-            )
-            for observations in (expected, seen)
-        )
+        sides = (b"".join(observation.heads[kind] for observation in side) for side in (expected, seen))
+        original, built = (np.frombuffer(content, "<f4").astype(np.float64) for content in sides)
         error = math.sqrt(np.mean(np.square(built - original))) / max(float(original.std()), _LEAST_SPREAD)
         errors.append(error if error < _UNUSABLE else _UNUSABLE)
     return max(errors, default=None)

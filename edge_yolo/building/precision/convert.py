@@ -194,10 +194,9 @@ def _in_int8(
         f"{len(chosen)} of {len(convolutions)} convolutions, with {share:.0%} of the "
         f"multiplications, are INT8, calibrated on {ranges.pictures} pictures.",
     )
-    names = ", ".join(map(layer_name, spared))
-    return (
-        _noted(result, f"The most sensitive layers stay float, worst first: {names}.") if spared else result
-    )
+    if names := ", ".join(map(layer_name, spared)):
+        result = _noted(result, f"The most sensitive layers stay float, worst first: {names}.")
+    return result
 
 
 def _sparing_first(ranked: Layers, trial: Callable[[Layers], CheckReport]) -> tuple[Layers, Layers]:

@@ -78,9 +78,8 @@ def halved(model: Model, peaks: Mapping[str, float], shapes: Mapping[str, Shape]
             wanted.add(node.output[0])
         elif node.op_type not in QDQ:
             out_of_range.append(layer_name(node))
-    return Halved(
-        Model(_converted(network, floats, _with_their_qdq(network, wanted)), model.spec), out_of_range
-    )
+    proto = _converted(network, floats, _with_their_qdq(network, wanted))
+    return Halved(Model(proto, model.spec), out_of_range)
 
 
 def _trunk(network: Network, shapes: Mapping[str, Shape], spec: ModelSpec) -> set[str]:
@@ -91,19 +90,17 @@ def _trunk(network: Network, shapes: Mapping[str, Shape], spec: ModelSpec) -> se
         rankings = network.of_type("TopK")
         dense -= network.upstream((node.input[0] for node in rankings), stops=network.learned)
         dense -= network.downstream((node.output[1] for node in rankings), through_shapes=False)
-    return (
-        network.upstream([*feature_maps(network, shapes, spec.input.size), *dense]) & network.pixel_dependent
-    )
+    ends = [*feature_maps(network, shapes, spec.input.size), *dense]
+    return network.upstream(ends) & network.pixel_dependent
 
 
 def _layer_norms(network: Network) -> set[str]:
     """Before opset 17 they are spelt out. Their means and roots are FP32, and so are the steps between."""
-    made = {node.output[0]: node.op_type for node in network.nodes}
-    steps = {("Sub", "ReduceMean"), ("Add", "ReduceMean"), ("Div", "Sqrt")}
+    steps = {"Sub": "ReduceMean", "Add": "ReduceMean", "Div": "Sqrt"}
     return {
         node.output[0]
-        for node in network.nodes
-        if any((node.op_type, made.get(name)) in steps for name in node.input)
+        for node in network.of_type(*steps)
+        if any(network.made_by(name, steps[node.op_type]) for name in node.input)
     }
 
 

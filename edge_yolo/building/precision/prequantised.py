@@ -65,9 +65,8 @@ def _is_symmetric_qdq(network: Network, node: onnx.NodeProto) -> bool:
     if node.op_type not in QDQ or node.domain not in ("", "ai.onnx") or len(node.input) < 3:
         return False
     zero = network.constant(node.input[2])
-    paired = node.op_type == QDQ[1] or all(
-        user.op_type == QDQ[1] for user in network.consumers[node.output[0]]
-    )
+    users = network.consumers[node.output[0]]
+    paired = node.op_type == QDQ[1] or all(user.op_type == QDQ[1] for user in users)
     return paired and zero is not None and zero.dtype == np.int8 and not zero.any()
 
 
@@ -145,12 +144,9 @@ def _clipped(
         zero = _stored(network, parameters[1]) if parameters[1] else np.zeros((), np.uint8)
         if zero.size == 1 and zero.dtype.kind in "iu" and zero.item() == np.iinfo(zero.dtype).min:
             top = scale.item() * (np.iinfo(zero.dtype).max - zero.item())
-            bounds = {
-                f"{result}:least": np.zeros((), np.float32),
-                f"{result}:most": np.array(top, np.float32),
-            }
-            constants.update(bounds)
-            return make_node("Clip", [source, *bounds], [result])
+            least, most = f"{result}:least", f"{result}:most"
+            constants[least], constants[most] = np.zeros((), np.float32), np.array(top, np.float32)
+            return make_node("Clip", [source, least, most], [result])
     return make_node("Identity", [source], [result])
 
 

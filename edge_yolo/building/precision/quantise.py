@@ -69,23 +69,19 @@ def quantised(model: Model, layers: Collection[onnx.NodeProto], limits: Mapping[
     constants: Arrays = {}
 
     def rounded(name: str) -> str:
-        if f"{name}:scale" not in constants:
-            parameters: Arrays = {
-                f"{name}:scale": _scale(limits[name]),
-                f"{name}:zero": np.zeros((), np.int8),
-            }
-            constants.update(parameters)
-            nodes.append(make_node("QuantizeLinear", [name, *parameters], [f"{name}:int8"]))
-            nodes.append(make_node("DequantizeLinear", [f"{name}:int8", *parameters], [f"{name}:rounded"]))
+        scale, zero, integers = f"{name}:scale", f"{name}:zero", f"{name}:int8"
+        if scale not in constants:
+            constants[scale], constants[zero] = _scale(limits[name]), np.zeros((), np.int8)
+            nodes.append(make_node("QuantizeLinear", [name, scale, zero], [integers]))
+            nodes.append(make_node("DequantizeLinear", [integers, scale, zero], [f"{name}:rounded"]))
         return f"{name}:rounded"
 
     for node in network.nodes:
         names = {}
         if node.output[0] in chosen:
             weights = f"{node.output[0]}:weights"
-            stored = _integer_weights(
-                weights, onnx.numpy_helper.to_array(network.initializers[node.input[1]])
-            )
+            floats = onnx.numpy_helper.to_array(network.initializers[node.input[1]])
+            stored = _integer_weights(weights, floats)
             constants.update(stored)
             nodes.append(make_node("DequantizeLinear", list(stored), [weights], axis=0))
             names = {node.input[0]: rounded(node.input[0]), node.input[1]: weights}

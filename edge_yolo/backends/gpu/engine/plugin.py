@@ -73,12 +73,8 @@ def plugin_library(compute_capability: tuple[int, int] | None, beside: Path | No
     own, portable = architecture(compute_capability or _PORTABLE), architecture(_PORTABLE)
     names = {target: f"libedge_yolo_plugin-{target}-{digest}.so" for target in (own, portable)}
     # An engine that was built with no GPU comes with the portable library.
-    came_along = (
-        beside
-        and (compute_capability or _PORTABLE) >= _PORTABLE
-        and beside.with_name(names[portable]).is_file()
-    )
-    target = portable if came_along else own
+    came_along = beside and beside.with_name(names[portable]).is_file()
+    target = portable if came_along and (compute_capability or _PORTABLE) >= _PORTABLE else own
     library = f"{_RTX_LIBRARY}.1" if is_rtx(trt) else f"libnvinfer.so.{trt.__version__.split('.')[0]}"
     path = compiled(names[target], beside, lambda: compile_plugin(find_headers(), target, library)).path
     if path is None:
