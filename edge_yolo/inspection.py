@@ -20,15 +20,13 @@ def describe(reference: PathLike, hints: Hints) -> dict[str, Any]:
     height, width = size = (built and built.profile.only_size) or spec.input.size
     head, picture = spec.head_at(size), spec.input
     needed_again = {key: getattr(hints, key) for key in ("layout", "boxes_per_cell", "sqrt")}
+    points = head.extra if head.extra and head.extra.point_values else None
+    anchors = [[_tidy(side) for pair in level.anchors_px for side in pair] for level in head.levels]
     return {
         "version": SPEC_FILE_VERSION,
         "family": spec.family,
         "task": head.task,
-        **(
-            {"kpt_shape": [head.extra.point_count, head.extra.point_values]}
-            if head.extra and head.extra.point_values
-            else {}
-        ),
+        **({"kpt_shape": [points.point_count, points.point_values]} if points else {}),
         "head": _head_in_words(head),
         "classes": head.label_count,
         "names": spec.names and list(spec.names),
@@ -44,9 +42,7 @@ def describe(reference: PathLike, hints: Hints) -> dict[str, Any]:
         "fits": picture.multiple is not None and picture.resize == "letterbox",
         "batches": picture.batchable,
         "strides": [_tidy(level.stride_xy[0]) for level in head.levels if level.stride_xy != (1, 1)] or None,
-        "anchors": [[_tidy(side) for pair in level.anchors_px for side in pair] for level in head.levels]
-        if head.box_rule.is_anchored
-        else None,
+        "anchors": anchors if head.box_rule.is_anchored else None,
         "boxes": 0 if head.classifier else head.box_count,
         **{key: value for key, value in needed_again.items() if value is not None},
         "conf": spec.defaults.conf,

@@ -133,9 +133,8 @@ def _detect(
     read = np.zeros(len(dataset.paths), bool)
 
     def each_image() -> Iterator[tuple[int, Detections]]:
-        for result in detector.stream(
-            _frames(dataset, on_error), conf=settings.conf, max_det=settings.max_det
-        ):
+        frames = _frames(dataset, on_error)
+        for result in detector.stream(frames, conf=settings.conf, max_det=settings.max_det):
             image, found = result.frame.index, categories.scored(result.detections)
             read[image] = True
             if task_scorer:

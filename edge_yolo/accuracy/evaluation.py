@@ -165,6 +165,7 @@ class Evaluation:
         precision, sweep = self.precision[..., 0], self.sweep
         mean_curves = np.nanmean(precision, axis=2)
         shown = np.unique(np.searchsorted(-sweep.conf, -np.linspace(0, 1, 200)).clip(max=len(sweep.conf) - 1))
+        swept = {"precision": sweep.precision, "recall": sweep.recall, "F1": sweep.f1}
         return render(
             "accuracy.html.jinja",
             figures=self.to_dict(),
@@ -174,14 +175,7 @@ class Evaluation:
                 "IoU 0.75": polyline(_RECALLS, mean_curves[IOU_75]),
                 "IoU 0.5 to 0.95": polyline(_RECALLS, mean_curves.mean(axis=0)),
             },
-            threshold_curves={
-                name: polyline(sweep.conf[shown], values[shown])
-                for name, values in (
-                    ("precision", sweep.precision),
-                    ("recall", sweep.recall),
-                    ("F1", sweep.f1),
-                )
-            },
+            threshold_curves={name: polyline(sweep.conf[shown], at[shown]) for name, at in swept.items()},
             classes=[
                 (result, polyline(_RECALLS[::2], result.curve[::2]))
                 for result in sorted(self.per_class, key=lambda result: result.ap)

@@ -51,18 +51,14 @@ def worst_images(
         scale = _PICTURE_SIDE / dataset.sizes[image].max()
         height, width = np.maximum(dataset.sizes[image] * scale, 1).round().astype(int).tolist()
         small = cv2.resize(read_image(dataset.paths[image]), (width, height), interpolation=cv2.INTER_AREA)
-        boxes = [
-            Box(
-                "right" if right[row] else "false",
-                (found.xywh[row] * scale).round(1).tolist(),
-                names[found.category[row]],
-                found.confidence[row],
-            )
-            for row in np.flatnonzero((right | false) & (found.image == image))
-        ] + [
-            Box("missed", (dataset.xywh[row] * scale).round(1).tolist(), names[dataset.class_id[row]])
-            for row in np.flatnonzero(missed & (dataset.image == image))
-        ]
+        boxes = []
+        for row in np.flatnonzero((right | false) & (found.image == image)):
+            xywh, name = (found.xywh[row] * scale).round(1).tolist(), names[found.category[row]]
+            boxes.append(Box("right" if right[row] else "false", xywh, name, found.confidence[row]))
+        for row in np.flatnonzero(missed & (dataset.image == image)):
+            xywh, name = (dataset.xywh[row] * scale).round(1).tolist(), names[dataset.class_id[row]]
+            boxes.append(Box("missed", xywh, name))
+        kinds = "missed", "false", "right"
         worst.append(
             {
                 "name": Path(dataset.paths[image]).name,
@@ -70,10 +66,7 @@ def worst_images(
                 "jpeg": base64.b64encode(encode_image(np.asarray(small, np.uint8), ".jpg")).decode(),
                 "boxes": boxes,
                 "tags": _tags([box for box in boxes if box.kind != "right"], width, height),
-                "counts": {
-                    kind: Counter(box.name for box in boxes if box.kind == kind)
-                    for kind in ("missed", "false", "right")
-                },
+                "counts": {kind: Counter(box.name for box in boxes if box.kind == kind) for kind in kinds},
             }
         )
     return worst

@@ -200,17 +200,13 @@ def model_anchors(model: str, hints: Hints) -> ModelAnchors:
 
 def _cfg_anchors(path: Path) -> ModelAnchors:
     from edge_yolo.models.darknet.cfg import read_cfg, resize_rule
-    from edge_yolo.models.darknet.heads import AnchoredHead
+    from edge_yolo.models.darknet.heads import finest_first
     from edge_yolo.models.darknet.network import Network
 
     sections = read_cfg(path)
     network = Network(sections)
-    heads = sorted(
-        (head for head in network.heads if isinstance(head, AnchoredHead)), key=lambda head: head.stride
-    )
-    return ModelAnchors(
-        tuple(head.anchors_px for head in heads), network.size, resize_rule(sections, None)[0] == "stretch"
-    )
+    levels = tuple(head.anchors_px for head in finest_first(network.heads))
+    return ModelAnchors(levels, network.size, resize_rule(sections, None)[0] == "stretch")
 
 
 def _network_anchors(model: str, hints: Hints) -> ModelAnchors:
@@ -229,12 +225,11 @@ _GRID, _CLOUD, _FOUND, _MODEL = (232, 228, 226), (190, 100, 30), (20, 130, 255),
 
 def plot_anchors(result: AnchorResult) -> Picture:
     """BGR. Both axes are logarithmic, so equal distances are equal ratios."""
-    fits = [("k-means", result.found, _FOUND, -1)] + (
-        [("model", result.model, _MODEL, 2)] if result.model else []
-    )
-    sides = np.concatenate(
-        [np.quantile(result.sizes, [0.001, 1]), *(fit.anchors.ravel() for _, fit, _, _ in fits)]
-    )
+    fits = [("k-means", result.found, _FOUND, -1)]
+    if result.model:
+        fits.append(("model", result.model, _MODEL, 2))
+    anchor_sides = (fit.anchors.ravel() for _, fit, _, _ in fits)
+    sides = np.concatenate([np.quantile(result.sizes, [0.001, 1]), *anchor_sides])
     low, high = int(np.floor(np.log2(sides.min()) - 0.1)), int(np.ceil(np.log2(sides.max()) + 0.1))
 
     def places(sizes: Sizes) -> NDArray[np.float64]:

@@ -70,9 +70,8 @@ def read_coco(path: Path, images: Path | None, on_error: OnError | None) -> Data
     _check_boxes(path, xywh)
     area = np.array([box.area or 0 for box in boxes], np.float64)
     paths = _image_paths(path, images, listed)
-    sizes = np.array([_size(*pair, on_error) for pair in zip(listed, paths, strict=True)], np.int64).reshape(
-        -1, 2
-    )
+    pairs = [_size(entry, name, on_error) for entry, name in zip(listed, paths, strict=True)]
+    sizes = np.array(pairs, np.int64).reshape(-1, 2)
     known = sizes[:, 0] > 0
     kept = known[image]
     class_id = np.array([class_of[str(c.name).strip()] for c in categories], np.int64)[category]
@@ -80,7 +79,7 @@ def read_coco(path: Path, images: Path | None, on_error: OnError | None) -> Data
     return DataSet(
         origin=path,
         names=tuple(class_of),
-        paths=[name for name, keep in zip(paths, known, strict=True) if keep],
+        paths=list(compress(paths, known)),
         sizes=sizes[known],
         image=(np.cumsum(known) - 1)[image[kept]],
         class_id=class_id[kept],
@@ -158,12 +157,8 @@ def _image_paths(path: Path, images: Path | None, listed: list[_Image]) -> list[
             )
     here, above = path.parent, Path(os.path.normpath(path.parent / ".."))
     split = path.stem.rpartition("_")[2]  # instances_val2017.json
-    usual = [
-        root / folder
-        for root in (here, above)
-        for folder in (f"images/{split}", split, "images", ".", "data")
-    ]
-    folders = [images] if images else usual
+    usual = f"images/{split}", split, "images", ".", "data"
+    folders = [images] if images else [root / folder for root in (here, above) for folder in usual]
     bare = [name.rpartition("/")[2] for name in names]
     # Labelling tools often record the paths of the machine that they ran on.
     for spelling in (names, bare) if len(set(bare)) == len(set(names)) else (names,):

@@ -132,9 +132,8 @@ def _read_masks_and_keypoints(
     label_files = dict(zip(layout.images, layout.labels, strict=True))
     for path, (height, width) in zip(paths, sizes, strict=True):
         if label_file := label_files[path]:
-            yield from _each_row(
-                label_file, partial(_parse_mask_or_keypoints, layout.kpt_shape, width, height)
-            )
+            parse = partial(_parse_mask_or_keypoints, layout.kpt_shape, width, height)
+            yield from _each_row(label_file, parse)
 
 
 def _parse_mask_or_keypoints(
@@ -143,9 +142,8 @@ def _parse_mask_or_keypoints(
     if len(words) == 5:
         return MaskAndKeypoints()
     if kpt_shape is None:
-        return MaskAndKeypoints(
-            [(np.array(words[1:], float).reshape(-1, 2) * (width, height)).ravel().tolist()]
-        )
+        polygon = np.array(words[1:], float).reshape(-1, 2) * (width, height)
+        return MaskAndKeypoints([polygon.ravel().tolist()])
     try:
         given = np.asarray_chkfinite(words[5:], float).reshape(kpt_shape)
     except ValueError:
@@ -168,12 +166,8 @@ def _parse_row(words: list[str], classes: int) -> tuple[float, ...]:
     x, y, width, height = box
     if not (class_id.is_integer() and 0 <= class_id < classes):
         raise InputError(f"the class must be a whole number from 0 to {classes - 1}.")
-    if not (
-        _LOWEST <= x <= _HIGHEST
-        and _LOWEST <= y <= _HIGHEST
-        and 0 <= width <= _HIGHEST
-        and 0 <= height <= _HIGHEST
-    ):
+    is_placed = _LOWEST <= x <= _HIGHEST and _LOWEST <= y <= _HIGHEST
+    if not (is_placed and 0 <= width <= _HIGHEST and 0 <= height <= _HIGHEST):
         raise InputError(_NOT_FRACTIONS)
     return class_id, x, y, width, height
 

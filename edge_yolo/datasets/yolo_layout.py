@@ -52,10 +52,8 @@ def layout_from_yaml(path: Path, images: Path | None, split: str | None, usual_s
         entry = _choose_split(path, split, usual_split, lambda name: document.get(name) or None)
         if entry is None:
             raise InputError(f"{path}: it has no 'val' or 'train'. Add one that names a folder of images.")
-        places = [
-            _locate(path, document.get("path"), one)
-            for one in (entry if isinstance(entry, list) else [entry])
-        ]
+        entries = entry if isinstance(entry, list) else [entry]
+        places = [_locate(path, document.get("path"), one) for one in entries]
     found, labels = _pair(places, path.parent, None, None if images else path)
     lists = [place for place in places if not place.is_dir()]
     try:

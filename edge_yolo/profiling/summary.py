@@ -53,11 +53,8 @@ def verdict(figures: Figures) -> list[str]:
 
 def facts(figures: Figures) -> dict[str, str]:
     change = figures.comparison and f" ({signed(figures.comparison.throughput_fps)})"
-    paced = (
-        ", which is all that arrived and not the most possible"
-        if figures.camera_count and not figures.dropped
-        else ""
-    )
+    keeps_up = figures.camera_count and not figures.dropped
+    paced = ", which is all that arrived and not the most possible" if keeps_up else ""
     found = {
         "throughput": f"{figures.throughput_fps:.1f} frames a second{change or ''}{paced}",
         "dropped": f"{figures.dropped} of {figures.captured} frames",

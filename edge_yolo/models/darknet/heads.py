@@ -129,12 +129,16 @@ def require_one_kind(heads: Sequence[Head]) -> None:
             )
 
 
+def finest_first(heads: Sequence[Head]) -> list[AnchoredHead]:
+    return sorted((head for head in heads if isinstance(head, AnchoredHead)), key=lambda head: head.stride)
+
+
 def head_spec(heads: Sequence[Head], tensors: Mapping[Layer, str], size: Size) -> HeadSpec:
     first = heads[0]
     if isinstance(first, Detection):
         layout = Hints(classes=first.classes, boxes_per_cell=first.boxes, layout="blocks", sqrt=first.sqrt)
         return v1_head(tensors[first], (1, *first.shape), size, layout, first.section.place())
-    levels = sorted((head for head in heads if isinstance(head, AnchoredHead)), key=lambda head: head.stride)
+    levels = finest_first(heads)
     rules = Family(levels[0].box_rule, levels[0].score_rule, tuple(level.centre_gain for level in levels))
     grids = [Grid(tensors[level], *level.shape) for level in levels]
     return anchored_head(grids, size, tuple(level.anchors_px for level in levels), rules)
