@@ -6,6 +6,7 @@ usage: benchmark_detr.py MODEL.onnx PICTURE [ROUNDS]
 import statistics
 import sys
 import time
+import timeit
 
 import cv2
 import numpy as np
@@ -14,7 +15,7 @@ import onnxruntime
 from edge_yolo import Detector
 
 
-def main(model: str, picture: str, rounds: str = "100") -> None:
+def main(model: str, picture: str, rounds: str = "30") -> None:
     frame, session = cv2.imread(picture), onnxruntime.InferenceSession(model)
     names = [value.name for value in session.get_inputs()]
     with Detector(model, backend="cpu") as detector:
@@ -26,16 +27,16 @@ def main(model: str, picture: str, rounds: str = "100") -> None:
 
         calls = {"ONNX Runtime": plain, "edge-yolo": lambda: detector(frame)}
         times: dict[str, list[float]] = {name: [] for name in calls}
-        for _ in range(5):  # in turns, so that heat favours neither
+        for _ in range(int(rounds)):  # in short turns, so that a slow spell of the machine favours neither
             for name, call in calls.items():
-                time.sleep(0.5)  # the other's threads stop spinning
+                time.sleep(0.2)  # the other's threads stop spinning
                 call()
-                for _ in range(max(int(rounds) // 5, 1)):
-                    started = time.perf_counter()
-                    call()
-                    times[name].append((time.perf_counter() - started) * 1000)
+                times[name].append(1000 * statistics.median(timeit.repeat(call, number=1, repeat=5)))
     for name, taken in times.items():
         print(f"{name}: {statistics.median(taken):.1f} ms")
+    print(
+        f"ratio: {statistics.median(ours / plain for plain, ours in zip(*times.values(), strict=True)):.3f}"
+    )
 
 
 if __name__ == "__main__":
