@@ -201,7 +201,8 @@ class Browser:
         return self.run("return navigator.clipboard.readText()")
 
     def screen(self, selector):
-        """The element as it is on the screen, in BGR."""
+        """The element as it is on the screen, in BGR, once it has faded in."""
         box = self.box(selector)
+        until(lambda: not self.run("return document.getAnimations().length"))
         whole = cv2.imdecode(np.frombuffer(self.driver.get_screenshot_as_png(), np.uint8), cv2.IMREAD_COLOR)
         return whole[round(box["top"]) : round(box["bottom"]), round(box["left"]) : round(box["right"])]

@@ -275,7 +275,7 @@ def test_shapes_that_are_drawn_pasted_and_reloaded_lie_where_they_were_drawn(rig
         """The middle of a square, as fractions of the whole stage with its black bars."""
         screen = browser.screen(".stage").astype(int)
         rows, columns = np.nonzero(screen[..., channel] - np.delete(screen, channel, 2).max(axis=2) > 110)
-        return np.median(columns) / screen.shape[1], np.median(rows) / screen.shape[0]
+        return len(rows) > 100 and (np.median(columns) / screen.shape[1], np.median(rows) / screen.shape[0])
 
     def draw(kind, where, *strokes):
         browser.click(f"[data-kind={kind}]")
@@ -283,7 +283,7 @@ def test_shapes_that_are_drawn_pasted_and_reloaded_lie_where_they_were_drawn(rig
         for stroke in strokes:
             browser.drag(where, *stroke)
 
-    (x, y), blue = on_screen(2), on_screen(0)
+    (x, y), blue = until(lambda: on_screen(2)), until(lambda: on_screen(0))
     corners = [(x - 0.08, y - 0.1), (x + 0.08, y - 0.1), (x, y + 0.15)]
     draw("zone", ".stage", *([corner] for corner in [*corners, corners[0]]))
     draw("ignore", ".stage", [(blue[0] - 0.05, blue[1] - 0.08), blue, (blue[0] + 0.05, blue[1] + 0.08)])

@@ -212,13 +212,17 @@ def test_failed_connections_leak_no_thread_or_descriptor(rig, either_machine, fa
     capture, process, usages = capture_of(url), psutil.Process(), []
     gc.disable()  # a service may go long between collections
     try:
-        for _ in range(15):
+        for _ in range(25):
             with suppress(CameraLost):
                 assert list(capture.frames(threading.Event()))
             usages.append((process.num_threads(), process.num_fds()))
     finally:
         gc.enable()
-    assert (np.min(usages[10:], axis=0) - np.max(usages[:5], axis=0)).max() <= 0
+    # A library's pool may gain a thread once, at any time. A leak goes on growing.
+    growth = [
+        np.min(usages[at + 10 : at + 15], axis=0) - np.max(usages[at : at + 5], axis=0) for at in (0, 10)
+    ]
+    assert np.min(growth, axis=0).max() <= 0
 
 
 def test_a_camera_that_is_never_reached_is_a_failure(rig, edge_yolo):
