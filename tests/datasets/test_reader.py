@@ -206,10 +206,11 @@ def test_bad_coco_is_named(coco, part, change, cause):
         read_dataset(path)
 
 
-@pytest.mark.parametrize("last", ["}", '"a": NaN}'])
-def test_broken_json_is_named_with_its_line(coco, last):
+# From Python 3.13, a trailing comma is reported on its own line, not on the brace's.
+@pytest.mark.parametrize(("last", "line"), [("}", "[23]"), ('"a": NaN}', "3")])
+def test_broken_json_is_named_with_its_line(coco, last, line):
     coco[0].write_text('{\n"images": [],\n' + last)
-    with pytest.raises(InputError, match="line 3: not valid JSON"):
+    with pytest.raises(InputError, match=f"line {line}: not valid JSON"):
         read_dataset(coco[0])
 
 

@@ -126,7 +126,9 @@ def test_a_fault_is_named_by_key_and_line_and_no_secret_is_repeated(run, old, ne
     assert "Zq7" not in outcome.err
 
 
+@pytest.mark.servers
 def test_the_example_and_its_unit_agree_and_pass_the_check(rig, edge_yolo, monkeypatch):
+    rig.needs("aiohttp")
     rig.needs("paho")
     unit = configparser.ConfigParser(interpolation=None, strict=False)
     unit.read(ROOT / "examples/edge-yolo.service")

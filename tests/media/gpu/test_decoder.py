@@ -31,7 +31,9 @@ def assert_as_on_the_cpu(path, fps=None):
     return sides
 
 
-@pytest.fixture(params=["desktop", "orin", "thor"])
+@pytest.fixture(
+    params=["desktop", *(pytest.param(name, marks=pytest.mark.servers) for name in ("orin", "thor"))]
+)
 def machine(request):
     if request.param == "desktop":
         request.getfixturevalue("nvdec")()

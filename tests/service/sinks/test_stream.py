@@ -21,6 +21,8 @@ from tests.media.encoding.jetson_encoder import jetson_encoder
 from tests.servers import PATIENCE_S, Server, _hashed, find_program, free_port, self_signed, until
 from tests.streaming.doubles import PASSWORD, PASSWORD_PIECES, HandFeed, boxes, number_in, numbered, site_of
 
+pytestmark = pytest.mark.servers
+
 
 class Mediamtx(Server):
     """Anyone may read. With a `password`, only admin may publish."""

@@ -191,7 +191,9 @@ def test_files_are_cut_by_length_and_at_a_change_of_size(tmp_path):
     assert sorted((len(frames), len(frames[0][1])) for frames in played) == [(1, 48), (5, 96), (10, 96)]
 
 
+@pytest.mark.servers
 def test_a_service_on_a_filling_disk_says_so_and_keeps_its_json(rig, small_disk):
+    rig.needs("aiohttp")
     (rig.folder / "site.yaml").write_text(
         "{version: 1, model: m.onnx, detector: {backend: cpu},"
         "cameras: [{name: belt, source: 'demo://live'}],"
