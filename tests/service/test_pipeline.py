@@ -255,7 +255,8 @@ def test_changes_that_come_faster_than_inferences_do_not_stop_the_results(open_p
 @pytest.mark.parametrize("nohup", [False, True])
 def test_a_terminal_that_hangs_up_leaves_detects_files_whole(rig, nohup):
     command = [sys.executable, "-m", "edge_yolo", "detect", "m.onnx", LIVE, "--fps=5", "--json=a", "--coco=b"]
-    process = subprocess.Popen(["nohup"] * nohup + command)
+    # An ignored signal is inherited, and the tests themselves may run under nohup.
+    process = subprocess.Popen((["nohup"] if nohup else ["env", "--default-signal=HUP"]) + command)
     try:
         until(lambda: json_lines("a"))
         process.send_signal(signal.SIGHUP)
