@@ -1,5 +1,6 @@
 """One entry for each detection: a row of a table, or a cropped picture."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from edge_yolo.core.files import require_writable
@@ -22,7 +23,8 @@ class Table(Export):
         self._output, self._columns = LineOutput(destination, "table"), list[str]()
 
     def write(self, result: Result) -> None:
-        record, lines = result.to_dict(), []
+        unmasked = replace(result, detections=replace(result.detections, masks=None))  # encoding them is slow
+        record, lines = unmasked.to_dict(), []
         if not self._columns:
             self._columns = _columns_of(result)
             lines.append(csv_line(self._columns))
