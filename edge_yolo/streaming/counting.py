@@ -15,13 +15,12 @@ from edge_yolo.core.errors import InputError
 from edge_yolo.core.options import class_ids
 from edge_yolo.core.spec import ModelSpec
 from edge_yolo.streaming.result import Event, Result, then_entry
-from edge_yolo.streaming.stage import Stage
+from edge_yolo.streaming.stage import ROUNDING_S, Stage
 from edge_yolo.streaming.zones import Anchor, Line, Point, Zone, anchor_points
 
 # An object must be this far over a border before it counts, so a box that trembles there makes no events.
 _MARGIN = 0.01
 _MOST_WAITING = 16  # crossings of one object
-_ROUNDING_S = 1e-6
 
 _Direction = Literal["in", "out"]
 
@@ -122,7 +121,7 @@ class Counting(Stage):
                 if depth < 0 or (depth <= _MARGIN and any(depths[name] <= 0 for name in seen.visits)):
                     continue
                 visit = seen.visits[zone.name] = _Visit(now_s)
-            dwell_s = now_s - visit.since_s + _ROUNDING_S
+            dwell_s = now_s - visit.since_s + ROUNDING_S
             if not visit.entered and seen.tracker_id > 0 and seen.label in labels and dwell_s >= zone.min_s:
                 visit.entered = True
                 yield seen.event("enter", zone=zone.name)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from edge_yolo.core.frame import Frame
 from edge_yolo.streaming.region import Region
-from edge_yolo.streaming.stage import Stage
+from edge_yolo.streaming.stage import ROUNDING_S, Stage
 
 LONGEST_SKIP_S = 2.0
 
@@ -40,7 +40,7 @@ class Motion(Stage):
         else:
             # The frame after a change is seen too: what has just appeared gets its id at a second sighting.
             follows_change, self._changed = self._changed, self._has_changed(cells, view.time_s)
-            if not (self._changed or follows_change) and waited_s < LONGEST_SKIP_S - 1e-6:
+            if not (self._changed or follows_change) and waited_s < LONGEST_SKIP_S - ROUNDING_S:
                 return None
         self._reference, self._inferred_s = cells, view.time_s
         return view

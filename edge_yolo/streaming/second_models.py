@@ -24,12 +24,10 @@ from edge_yolo.ops.nms import pairwise_iou
 from edge_yolo.streaming.feeds import Feed
 from edge_yolo.streaming.result import Result
 from edge_yolo.streaming.second_options import SecondOptions
-from edge_yolo.streaming.stage import Stage
+from edge_yolo.streaming.stage import MOST_SOURCES, ROUNDING_S, Stage
 
 _VOTES = 10  # the looks that count, so that an object whose class really changes is soon seen to
 _SAME_OBJECT_IOU = 0.5
-_MOST_SOURCES = 256  # a folder of stills is one source for each
-_ROUNDING_S = 1e-6
 _BLANK = Frame((np.zeros((128, 64, 3), np.uint8),))
 _USUAL_PERIOD_S = 1 / 30  # until a camera's own is known
 _MOST_SHARE, _LEAST_SHARE = 0.5, 0.1  # of the time, for the looks of all live cameras together
@@ -99,7 +97,7 @@ class SecondModels(Stage):
 
     def __init__(self, models: Sequence[SecondModel], feed: Feed, feeds: Sequence[Feed]) -> None:
         self._models, self._feed, self._feeds = list(models), feed, feeds
-        self._source = lru_cache(_MOST_SOURCES)(lambda name: _Source())
+        self._source = lru_cache(MOST_SOURCES)(lambda name: _Source())
         self._rested_s = 0.0  # from when a look may be taken that there is no time for
         self._turn = 0
 
@@ -194,7 +192,7 @@ def _size_of(bounds: Bounds) -> tuple[int, int]:
 def _is_due(job: _Job, now_s: float, held: bool) -> bool:
     if not min(_size_of(job.bounds)):
         return False
-    return job.looks.found is None or (not held and now_s - job.looks.at_s >= job.model.every_s - _ROUNDING_S)
+    return job.looks.found is None or (not held and now_s - job.looks.at_s >= job.model.every_s - ROUNDING_S)
 
 
 def _patience_s(feed: Feed, now_s: float) -> float:

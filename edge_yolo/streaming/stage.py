@@ -6,6 +6,9 @@ from edge_yolo.core.frame import Frame
 from edge_yolo.core.settings import Settings
 from edge_yolo.streaming.result import Result
 
+MOST_SOURCES = 256  # that a stage remembers; a folder of stills is one source for each
+ROUNDING_S = 1e-6  # so that a wait which ends just at a frame ends with that frame
+
 
 class Stage:
     """One camera's own, and called on the scheduler's thread alone.

@@ -9,10 +9,9 @@ import numpy as np
 from edge_yolo.core.settings import Settings
 from edge_yolo.streaming.region import WHOLE, Roi
 from edge_yolo.streaming.result import Result, TrackMemory
-from edge_yolo.streaming.stage import Stage
+from edge_yolo.streaming.stage import MOST_SOURCES, Stage
 from edge_yolo.streaming.tracker.tracker import Step, Tracker, TrackOptions
 
-_MOST_SOURCES = 256  # a folder of stills is one source for each
 _UNTIMED_STEP_S = 0.1  # between bare arrays, which have no times
 
 
@@ -21,7 +20,7 @@ class Tracking(Stage):
 
     def __init__(self, options: TrackOptions, roi: Roi = WHOLE) -> None:
         self._options, self._roi = options, roi
-        self._source = lru_cache(_MOST_SOURCES)(lambda name: _Source())
+        self._source = lru_cache(MOST_SOURCES)(lambda name: _Source())
 
     def __str__(self) -> str:
         return "tracked"

@@ -84,6 +84,12 @@ def connect(folder: Path, writing: bool = False) -> sqlite3.Connection:
     return database
 
 
+def place_of(event: Record) -> str:
+    """Its line or its zone."""
+    place: str = event["line"] if "line" in event else event["zone"]
+    return place
+
+
 class Filter(NamedTuple):
     camera: str | None = None
     label: str | None = None

@@ -18,7 +18,7 @@ from filelock import FileLock, Timeout
 
 from edge_yolo.core.errors import InputError
 from edge_yolo.core.files import file_identity, require_writable, unwritable
-from edge_yolo.service.events.database import FILE_NAME, Record, connect, explained
+from edge_yolo.service.events.database import FILE_NAME, Record, connect, explained, place_of
 from edge_yolo.service.retention import Clocks, Limits, clocks_after
 from edge_yolo.streaming.counting import line_totals
 
@@ -263,6 +263,6 @@ class EventJournal:
 
 
 def _row(number: int, event: Record, unsent: bool, stored_s: float) -> tuple[object, ...]:
-    place = event["line"] if "line" in event else event["zone"]
+    place = place_of(event)
     columns = event["id"], event["timestamp"], event["source"], event["type"], place, event.get("direction")
     return number, *columns, event["label"], unsent, stored_s, json.dumps(event)

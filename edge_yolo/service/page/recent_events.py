@@ -5,7 +5,7 @@ import time
 from collections import Counter, deque
 from itertools import dropwhile
 
-from edge_yolo.service.events.database import Filter, HourCount, Record
+from edge_yolo.service.events.database import Filter, HourCount, Record, place_of
 from edge_yolo.streaming.result import Result
 
 MOST_EVENTS = 1000
@@ -28,8 +28,7 @@ class RecentEvents:
             for event in result.dated_events():
                 at = event["timestamp"] = event["timestamp"] or round(time.time(), 3)
                 self._events.append(event)
-                place = event.get("zone", event.get("line", ""))
-                kind = event["label"], event["source"], event["type"], place, event.get("direction")
+                kind = event["label"], event["source"], event["type"], place_of(event), event.get("direction")
                 self._counts.setdefault(int(at // _STEP_S * _STEP_S), Counter())[kind] += 1
             if len(self._counts) > _MOST_STEPS:
                 del self._counts[next(iter(self._counts))]

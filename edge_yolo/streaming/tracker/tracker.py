@@ -47,6 +47,9 @@ class TrackOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
                 raise InputError(f"{name} is {value!r}; it must be {wanted}.")
 
 
+_USUAL = TrackOptions()
+
+
 class Step(NamedTuple):
     """What the tracker made of a frame."""
 
@@ -68,10 +71,10 @@ class Tracker:
         self,
         *,
         conf: float = 0.25,
-        low_conf: float = 0.1,
-        start_conf: float = 0.45,
-        min_hits: int = 2,
-        lost_s: float = 3.0,
+        low_conf: float = _USUAL.low_conf,
+        start_conf: float = _USUAL.start_conf,
+        min_hits: int = _USUAL.min_hits,
+        lost_s: float = _USUAL.lost_s,
     ) -> None:
         self.conf = Settings(conf=conf).conf
         self.options = TrackOptions(low_conf, start_conf, min_hits, lost_s)
