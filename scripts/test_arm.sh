@@ -12,6 +12,9 @@ usual=(
     tests/models/onnx/test_{int8_workarounds,session}.py
     tests/backends/test_contract.py
 )
+# It runs the demo's network on hundreds of frames.
+too_slow=tests/streaming/test_counting.py::test_the_demo_belt_is_counted_right_at_30_and_5_fps
 export EDGE_YOLO_TEST_DATA=/nonexistent # real models would take hours
 unset CI                                # the simulated GPU is not built for Arm, so its tests must be free to skip
-exec ".cache/jetpack${JETPACK:-6}/bin/python" -m pytest -m 'not slow and not servers' -o "testpaths=${usual[*]}" "$@"
+exec ".cache/jetpack${JETPACK:-6}/bin/python" -m pytest -m 'not slow and not servers' --deselect "$too_slow" \
+    -o "testpaths=${usual[*]}" "$@"
